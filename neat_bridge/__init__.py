@@ -1,0 +1,1 @@
+"""Frames between OpenCV, NumPy and PyTorch with no hidden copy."""

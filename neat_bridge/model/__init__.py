@@ -1,0 +1,1 @@
+"""Frozen values: what a tensor is, with no memory behind it."""

@@ -1,0 +1,104 @@
+"""Turn what callers pass (names, NumPy integers, lists) into the values that the model holds."""
+
+from __future__ import annotations
+
+import enum
+import math
+import numbers
+import operator
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
+
+E = TypeVar("E", bound="Named")
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+class Named(enum.Enum):
+    """An enum that is also accepted by name, in any case and with or without underscores."""
+
+    # Members are singletons, and Enum's own hash runs in Python on every cache look-up.
+    __hash__ = object.__hash__
+
+    @classmethod
+    def _aliases(cls) -> Mapping[str, str]:
+        return {}
+
+    @classmethod
+    def parse(cls: type[E], value: Any) -> E:
+        """Return the member that `value` is or names."""
+        if isinstance(value, cls):
+            return value
+        if isinstance(value, str) and (member := _members(cls).get(_key(value))) is not None:
+            return member  # type: ignore[no-any-return]
+        error = BridgeValueError if isinstance(value, str) else BridgeTypeError
+        names = ", ".join(repr(member.label) for member in cls)
+        raise error(f"{value!r} is no {cls.__name__}. Use one of {names}.")
+
+    @property
+    def label(self) -> str:
+        """The lower-case string that stands for this member."""
+        name = self.name
+        return "".join(
+            f"_{char}" if char.isupper() and name[index - 1 : index].islower() else char
+            for index, char in enumerate(name)
+        ).lower()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}.{self.name}"
+
+
+@cache
+def _members(kind: type[Named]) -> dict[str, Any]:
+    table = {_key(name): member for name, member in kind.__members__.items()}
+    return table | {_key(alias): kind[name] for alias, name in kind._aliases().items()}
+
+
+def as_int(value: Any, name: str, minimum: int | None = None) -> int:
+    """Return `value` as an int. Floats are refused, not truncated."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise BridgeTypeError(f"{name} is {value!r}. Pass an integer.") from None
+    if minimum is not None and number < minimum:
+        raise BridgeValueError(f"{name} is {number}. Pass at least {minimum}.")
+    return number
+
+
+def as_ints(values: Any, name: str) -> tuple[int, ...]:
+    """Return a sequence of integers as a tuple of ints."""
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise BridgeTypeError(f"{name} is {values!r}. Pass a sequence of integers.") from None
+
+
+def as_finite(value: Any, name: str) -> float:
+    """Return `value`, a number or a 0-d array, as a finite float."""
+    if not isinstance(value, numbers.Real) and getattr(value, "shape", None) != ():
+        raise BridgeTypeError(f"{name} is {value!r}. Pass a number.")
+    try:
+        number = float(value)
+    except (OverflowError, TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise BridgeValueError(f"{name} is {value!r}. Pass a finite number.")
+    return number
+
+
+def as_instance(value: Any, kind: type[Any], name: str) -> Any:
+    """Return `value` if it is a `kind`."""
+    if not isinstance(value, kind):
+        raise BridgeTypeError(f"{name} is a {type(value).__name__}. Pass a {kind.__name__}.")
+    return value
+
+
+def settle(instance: object, **fields: Any) -> None:
+    """Store parsed values on a frozen dataclass, from its `__post_init__`."""
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)

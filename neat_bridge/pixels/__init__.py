@@ -1,0 +1,1 @@
+"""Passes over pixels: the C++ kernels, their torch twin, and the choice between the two."""
