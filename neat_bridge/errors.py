@@ -59,3 +59,7 @@ class SourceError(BridgeError, OSError):
 
 class MissingDependencyError(BridgeError, ImportError):
     """An optional library is not installed."""
+
+
+class OutOfMemoryError(BridgeError, MemoryError):
+    """The system refused an allocation."""

@@ -102,3 +102,12 @@ def settle(instance: object, **fields: Any) -> None:
     """Store parsed values on a frozen dataclass, from its `__post_init__`."""
     for name, value in fields.items():
         object.__setattr__(instance, name, value)
+
+
+def check_version(version: Any, newest: int, what: str) -> None:
+    """Raise unless a stored `what` has a format version that this release reads."""
+    if type(version) is not int or not 1 <= version <= newest:
+        raise BridgeValueError(
+            f"This {what} has format version {version!r}, and this release reads versions 1 to "
+            f"{newest}. Upgrade neat_bridge to open it."
+        )
