@@ -58,12 +58,17 @@ class Axis(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """Both axes and the filter. `flip` mirrors the `columns.count` computed columns in place."""
+    """Both axes and the filter. `flip` mirrors the `columns.count` computed columns in place.
+
+    Pillow's filters round and clamp between their two passes, so the order shows in the pixels of
+    those that overshoot. `vertical_first` puts the vertical pass first; see `pass_order`.
+    """
 
     rows: Axis
     columns: Axis
     filter: Filter
     flip: bool = False
+    vertical_first: bool = False
 
 
 class Levels(NamedTuple):

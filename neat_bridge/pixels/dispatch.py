@@ -1,0 +1,89 @@
+"""Choose between the C++ kernels and their torch twin."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.pixels import twin
+from neat_bridge.pixels.specs import Image, Job, Levels
+
+_KERNEL_OUTPUTS = frozenset(
+    {
+        TensorDType.Float32,
+        TensorDType.Float16,
+        TensorDType.BFloat16,
+        TensorDType.UInt8,
+        TensorDType.Int8,
+    }
+)
+_UINT8 = np.dtype(np.uint8)
+
+
+def _native() -> Any:
+    try:
+        from neat_bridge.pixels import native
+    except ImportError:
+        return None
+    return native if native.available() else None
+
+
+def kernel_name() -> str:
+    """Return the instruction set of the kernels in use, or "torch" if they were not built."""
+    native = _native()
+    return str(native.isa()) if native else "torch"
+
+
+def resample(jobs: Sequence[Job], levels: Levels, threads: int) -> None:
+    """Fill each job's output. The twin runs on torch's own threads, whatever `threads` is."""
+    native, compiled = _native(), []
+    for job in jobs:
+        if levels.dtype in _KERNEL_OUTPUTS and _suits_kernels(job.source, job.out) and native:
+            compiled.append(job)
+        else:
+            twin.resample(job, levels)
+    if compiled:
+        native.resample(compiled, levels, threads)
+
+
+def convert(source: Image, target: Image) -> None:
+    """Write `source` into `target`, which has the same size and another pixel format."""
+    if _suits_kernels(source, target.planes[0]):
+        _native().convert(source, target)
+    else:
+        twin.convert(source, target)
+
+
+def copy(target: np.ndarray[Any, Any], source: np.ndarray[Any, Any]) -> None:
+    """Copy between arrays of one shape and dtype, with any strides."""
+    native = _native()
+    if not (native and native.copy(target, source)):
+        np.copyto(target, source)
+
+
+def _suits_kernels(source: Image, out: Any) -> bool:
+    first = source.planes[0]
+    if not (isinstance(first, np.ndarray) and isinstance(out, np.ndarray)):
+        return False
+    if first.dtype != _UINT8 and not source.fmt.traits.is_yuv:
+        return False
+    if _native():
+        return True
+    _warn_of_missing_kernels()
+    return False
+
+
+@functools.cache
+def _warn_of_missing_kernels() -> None:
+    warnings.warn(
+        "neat_bridge's C++ kernels were not built, so pixels go through torch operations, which "
+        "are slower. Install a C++17 compiler, then run: "
+        "pip install --force-reinstall --no-deps --no-cache-dir neat_bridge",
+        RuntimeWarning,
+        stacklevel=1,
+    )

@@ -1,0 +1,70 @@
+"""Read bands of any pixel format as RGB or grey levels, and change between those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.formats import PixelFormat
+from neat_bridge.pixels import matrices
+from neat_bridge.pixels.specs import Image
+from neat_bridge.pixels.twin import samples
+
+Array = np.ndarray[Any, Any]
+
+
+def read_levels(image: Image, rows: Array, columns: slice, work: TensorDType, grey: bool) -> Any:
+    """Return (rows, columns, channels) levels: R, G and B, or one channel of grey.
+
+    A grey source gives one channel either way. `grey` asks for one from any source.
+    """
+    traits = image.fmt.traits
+    if not traits.is_yuv:
+        pixels = samples.read(image.planes[0], rows, columns, work)
+        if traits.order == "L":
+            return pixels
+        rgb = [pixels[..., traits.order.index(name)] for name in "RGB"]
+        return torch.stack([mix(rgb, (*matrices.luma_weights(), 0.0))] if grey else rgb, dim=-1)
+    matrix = matrices.yuv_to_rgb(image.color_space, traits.bits)
+    black = matrices.black_level(image.color_space, traits.bits)
+    luma = read_codes(image, 0, rows, columns, work).clamp_(min=black)
+    if grey:
+        channels = [(luma - black) * matrix[0][0]]
+    else:
+        codes = [luma, *(read_codes(image, plane, rows, columns, work) for plane in (1, 2))]
+        channels = [mix(codes, row) for row in matrix]
+    return torch.stack(channels, dim=-1).clamp_(0, 255)
+
+
+def read_codes(image: Image, plane: int, rows: Array, columns: slice, work: TensorDType) -> Any:
+    """Return the codes of Y, U or V at the given pixels. Chroma is repeated, not interpolated."""
+    traits = image.fmt.traits
+    down, across = (plane and traits.subsampling) or (1, 1)
+    first, skipped = divmod(columns.start, across)
+    span = slice(first, -(-columns.stop // across))
+    codes = samples.read(image.planes[plane], rows // down, span, work)
+    if traits.shift:
+        codes = codes.div_(1 << traits.shift).floor_()
+    if across > 1:
+        codes = codes.repeat_interleave(across, dim=1)
+    return codes[:, skipped : skipped + columns.stop - columns.start]
+
+
+def mix(channels: Sequence[Any], row: Sequence[float]) -> Any:
+    """Return the product of a matrix row with (*channels, 1).
+
+    A matrix product would be at the mercy of autocast and of TF32.
+    """
+    total = channels[0] * row[0] + row[-1]
+    for channel, weight in zip(channels[1:], row[1:], strict=False):
+        total.add_(channel, alpha=weight)
+    return total
+
+
+def in_order(levels: Any, color: PixelFormat) -> Any:
+    """Return RGB or grey levels so that they broadcast to the colour channels of `color`."""
+    return levels.flip(-1) if color.traits.order.startswith("BGR") else levels

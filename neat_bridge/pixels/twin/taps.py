@@ -1,0 +1,159 @@
+"""Filter taps: which source samples make each output sample, and with what weights.
+
+Each rule repeats its library's own floating-point steps. Exact arithmetic would pick other pixels
+at some sizes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neat_bridge.pixels.specs import Axis, Filter, Geometry
+
+Array = np.ndarray[Any, Any]
+
+
+class Taps(NamedTuple):
+    """Two (outputs, taps) arrays: positions in the whole source axis, and their weights."""
+
+    index: Array  # type: ignore[assignment]
+    weight: Array
+
+    def in_fixed_point(self) -> Taps:
+        """Round the weights to the 22 bits that Pillow keeps for 8-bit samples."""
+        return Taps(self.index, np.rint(self.weight * (1 << 22)) / (1 << 22))
+
+
+def taps_of(geometry: Geometry) -> tuple[Taps, Taps]:
+    """Return the taps of the computed rows, and of the computed columns in their output order."""
+    rows, columns, rule = geometry.rows, geometry.columns, geometry.filter
+    grows = rows.resized > rows.length or columns.resized > columns.length
+    # If either axis grows, OpenCV's area filter takes its two-tap rule on both.
+    make = _cv_area_growing if rule is Filter.CV_AREA and grows else _RULES[rule]
+
+    def along(axis: Axis, step: int) -> Taps:
+        outputs = np.arange(axis.first, axis.first + axis.count)[::step, None]
+        index, weight = make(outputs, axis.length, axis.resized)
+        inside = np.clip(index, 0, axis.length - 1).astype(np.int64)
+        return Taps(inside + axis.start, np.broadcast_to(weight, inside.shape))
+
+    return along(rows, 1), along(columns, -1 if geometry.flip else 1)
+
+
+# A rule takes a column of output positions, the source's length and the resized length.
+_Rule = Callable[[Array, int, int], tuple[Array, Any]]
+
+
+def _cv_scale(length: int, resized: int) -> float:
+    return 1 / (resized / length)
+
+
+def _cv_nearest(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+    return np.floor(at * _cv_scale(length, resized)), 1.0
+
+
+def _cv_window(profile: Callable[[Array], Array], radius: int) -> _Rule:
+    def rule(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+        centre = (at + 0.5) * _cv_scale(length, resized) - 0.5
+        index = np.floor(centre) + np.arange(1 - radius, 1 + radius)
+        return index, profile(index - centre)
+
+    return rule
+
+
+def _cv_area(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+    scale = _cv_scale(length, resized)
+    begin = at * scale
+    index = np.floor(begin) + np.arange(math.ceil(scale) + 1)
+    covered = np.minimum(index + 1, np.minimum(begin + scale, length)) - np.maximum(index, begin)
+    return index, _normalised(np.where(covered > 1e-3, covered, 0.0))
+
+
+def _cv_area_growing(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+    left = np.floor(at * _cv_scale(length, resized))
+    past = ((at + 1) - (left + 1) * (resized / length)).astype(np.float32)
+    share = np.where(past <= 0, 0.0, past - np.floor(past))
+    return left + np.arange(2), np.hstack([1 - share, share])
+
+
+def _pil_nearest(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+    # Pillow adds the step again and again, and its rounding errors choose the pixel.
+    steps = np.full(at.max() + 1, length / resized)
+    steps[0] /= 2
+    return np.floor(np.cumsum(steps)[at]), 1.0
+
+
+def _pil_window(profile: Callable[[Array], Array], radius: float) -> _Rule:
+    def rule(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+        if length == resized:
+            return at, 1.0
+        scale = length / resized
+        stretch = max(scale, 1.0)
+        centre, support = (at + 0.5) * scale, radius * stretch
+        begin = np.maximum(np.trunc(centre - support + 0.5), 0)
+        end = np.minimum(np.trunc(centre + support + 0.5), length)
+        index = begin + np.arange((end - begin).max())
+        weight = profile((index - centre + 0.5) * (1 / stretch))
+        return index, _normalised(np.where(index < end, weight, 0.0))
+
+    return rule
+
+
+def _torch_nearest(shift: float) -> _Rule:
+    def rule(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+        scale = np.float32(length) / np.float32(resized)
+        return np.floor((at + shift).astype(np.float32) * scale), 1.0
+
+    return rule
+
+
+def _normalised(weight: Array) -> Array:
+    shares: Array = weight / weight.sum(axis=1, keepdims=True)
+    return shares
+
+
+def _box(x: Array) -> Array:
+    return np.where((x > -0.5) & (x <= 0.5), 1.0, 0.0)
+
+
+def _triangle(x: Array) -> Array:
+    return np.where(abs(x) < 1, 1 - abs(x), 0.0)
+
+
+def _keys(a: float) -> Callable[[Array], Array]:
+    """Keys' cubic, whose slope at 1 is `a`."""
+
+    def profile(x: Array) -> Array:
+        x = abs(x)
+        near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
+        return np.where(x < 1, near, np.where(x < 2, far, 0.0))
+
+    return profile
+
+
+def _hamming(x: Array) -> Array:
+    return np.where(abs(x) < 1, np.sinc(x) * (0.54 + 0.46 * np.cos(np.pi * x)), 0.0)
+
+
+def _lanczos(x: Array) -> Array:
+    return np.where(abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0.0)
+
+
+_RULES: dict[Filter, _Rule] = {
+    Filter.CV_NEAREST: _cv_nearest,
+    Filter.CV_LINEAR: _cv_window(_triangle, 1),
+    Filter.CV_CUBIC: _cv_window(_keys(-0.75), 2),
+    Filter.CV_AREA: _cv_area,
+    Filter.PIL_NEAREST: _pil_nearest,
+    Filter.PIL_BILINEAR: _pil_window(_triangle, 1),
+    Filter.PIL_BICUBIC: _pil_window(_keys(-0.5), 2),
+    Filter.PIL_BOX: _pil_window(_box, 0.5),
+    Filter.PIL_HAMMING: _pil_window(_hamming, 1),
+    Filter.PIL_LANCZOS: _pil_window(_lanczos, 3),
+    Filter.TORCH_NEAREST: _torch_nearest(0.0),
+    Filter.TORCH_NEAREST_EXACT: _torch_nearest(0.5),
+}
