@@ -9,41 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.pixels import twin
+from neat_bridge.pixels import native, twin
 from neat_bridge.pixels.specs import Image, Job, Levels
 
-_KERNEL_OUTPUTS = frozenset(
-    {
-        TensorDType.Float32,
-        TensorDType.Float16,
-        TensorDType.BFloat16,
-        TensorDType.UInt8,
-        TensorDType.Int8,
-    }
-)
 _UINT8 = np.dtype(np.uint8)
-
-
-def _native() -> Any:
-    try:
-        from neat_bridge.pixels import native
-    except ImportError:
-        return None
-    return native if native.available() else None
 
 
 def kernel_name() -> str:
     """Return the instruction set of the kernels in use, or "torch" if they were not built."""
-    native = _native()
-    return str(native.isa()) if native else "torch"
+    return native.isa() if native.available() else "torch"
 
 
 def resample(jobs: Sequence[Job], levels: Levels, threads: int) -> None:
     """Fill each job's output. The twin runs on torch's own threads, whatever `threads` is."""
-    native, compiled = _native(), []
+    compiled = []
     for job in jobs:
-        if levels.dtype in _KERNEL_OUTPUTS and _suits_kernels(job.source, job.out) and native:
+        if levels.dtype in native.OUTPUT_DTYPES and _suits_kernels(job.source, job.out):
             compiled.append(job)
         else:
             twin.resample(job, levels)
@@ -54,15 +35,14 @@ def resample(jobs: Sequence[Job], levels: Levels, threads: int) -> None:
 def convert(source: Image, target: Image) -> None:
     """Write `source` into `target`, which has the same size and another pixel format."""
     if _suits_kernels(source, target.planes[0]):
-        _native().convert(source, target)
+        native.convert(source, target)
     else:
         twin.convert(source, target)
 
 
 def copy(target: np.ndarray[Any, Any], source: np.ndarray[Any, Any]) -> None:
     """Copy between arrays of one shape and dtype, with any strides."""
-    native = _native()
-    if not (native and native.copy(target, source)):
+    if not native.copy(target, source):
         np.copyto(target, source)
 
 
@@ -72,7 +52,7 @@ def _suits_kernels(source: Image, out: Any) -> bool:
         return False
     if first.dtype != _UINT8 and not source.fmt.traits.is_yuv:
         return False
-    if _native():
+    if native.available():
         return True
     _warn_of_missing_kernels()
     return False

@@ -18,26 +18,34 @@ Array = np.ndarray[Any, Any]
 
 
 def read_levels(image: Image, rows: Array, columns: slice, work: TensorDType, grey: bool) -> Any:
-    """Return (rows, columns, channels) levels: R, G and B, or one channel of grey.
+    """Return (rows, columns, channels) whole levels: R, G and B, or one channel of grey.
 
-    A grey source gives one channel either way. `grey` asks for one from any source.
+    `grey` says that grey is wanted in the end, for which YUV need give only its luma.
     """
     traits = image.fmt.traits
     if not traits.is_yuv:
         pixels = samples.read(image.planes[0], rows, columns, work)
-        if traits.order == "L":
-            return pixels
-        rgb = [pixels[..., traits.order.index(name)] for name in "RGB"]
-        return torch.stack([mix(rgb, (*matrices.luma_weights(), 0.0))] if grey else rgb, dim=-1)
-    matrix = matrices.yuv_to_rgb(image.color_space, traits.bits)
+        return in_color(pixels[..., :3], image.fmt)
+    if not grey:
+        return yuv_to_rgb(image, read_yuv(image, rows, columns, work)).round_()
+    gain = matrices.yuv_to_rgb(image.color_space, traits.bits)[0][0]
     black = matrices.black_level(image.color_space, traits.bits)
-    luma = read_codes(image, 0, rows, columns, work).clamp_(min=black)
-    if grey:
-        channels = [(luma - black) * matrix[0][0]]
-    else:
-        codes = [luma, *(read_codes(image, plane, rows, columns, work) for plane in (1, 2))]
-        channels = [mix(codes, row) for row in matrix]
-    return torch.stack(channels, dim=-1).clamp_(0, 255)
+    luma = read_codes(image, 0, rows, columns, work)
+    return ((luma - black) * gain).clamp_(0, 255).round_()[..., None]
+
+
+def read_yuv(image: Image, rows: Array, columns: slice, work: TensorDType) -> Any:
+    """Return the (rows, columns, 3) codes of the given pixels."""
+    return torch.stack([read_codes(image, plane, rows, columns, work) for plane in range(3)], -1)
+
+
+def yuv_to_rgb(image: Image, codes: Any) -> Any:
+    """Return the levels of (..., 3) codes in the image's colour space."""
+    bits = image.fmt.traits.bits
+    y, u, v = codes.unbind(-1)
+    y = y.clamp(min=matrices.black_level(image.color_space, bits))
+    channels = [mix((y, u, v), row) for row in matrices.yuv_to_rgb(image.color_space, bits)]
+    return torch.stack(channels, -1).clamp_(0, 255)
 
 
 def read_codes(image: Image, plane: int, rows: Array, columns: slice, work: TensorDType) -> Any:
@@ -65,6 +73,8 @@ def mix(channels: Sequence[Any], row: Sequence[float]) -> Any:
     return total
 
 
-def in_order(levels: Any, color: PixelFormat) -> Any:
+def in_color(levels: Any, color: PixelFormat) -> Any:
     """Return RGB or grey levels so that they broadcast to the colour channels of `color`."""
+    if color is PixelFormat.GRAY8 and levels.shape[-1] > 1:
+        return mix(levels.unbind(-1), (*matrices.luma_weights(), 0.0))[..., None]
     return levels.flip(-1) if color.traits.order.startswith("BGR") else levels

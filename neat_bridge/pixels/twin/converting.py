@@ -43,7 +43,7 @@ def _write_levels(
     grey = target.fmt.traits.order == "L"
     levels = colors.read_levels(source, rows, columns, samples.working_type(dtype), grey)
     band = target.planes[0][rows[0] : rows[-1] + 1, :, :3]
-    samples.write(band, colors.in_order(levels, target.fmt), dtype)
+    samples.write(band, colors.in_color(levels, target.fmt), dtype)
 
 
 def _write_yuv(
@@ -51,11 +51,12 @@ def _write_yuv(
 ) -> None:
     work, traits = TensorDType.Float32, source.fmt.traits
     if traits.is_yuv:
-        # Limited range doubles its codes with each bit; full range spans them all.
-        full = source.color_space.endswith("-full")
-        factor = 255 / ((1 << traits.bits) - 1) if full else 1 / (1 << (traits.bits - 8))
-        codes = [colors.read_codes(source, plane, rows, columns, work) for plane in range(3)]
-        codes = [plane * factor for plane in codes]
+        codes = [
+            colors.read_codes(source, plane, rows, columns, work) * gain + bias
+            for plane, (gain, bias) in enumerate(
+                matrices.to_8_bits(source.color_space, traits.bits)
+            )
+        ]
     else:
         rgb = colors.read_levels(source, rows, columns, work, False).expand(-1, -1, 3).unbind(-1)
         codes = [colors.mix(rgb, row) for row in matrices.rgb_to_yuv(target.color_space)]

@@ -12,7 +12,7 @@ from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.pixels.specs import Filter, Geometry, Image, Job, Levels
 from neat_bridge.pixels.twin import colors, samples
-from neat_bridge.pixels.twin.taps import Taps, taps_of
+from neat_bridge.pixels.twin.taps import Taps, blends_two, taps_of
 
 _PILLOW_WINDOWS = frozenset(
     {Filter.PIL_BILINEAR, Filter.PIL_BICUBIC, Filter.PIL_BOX}
@@ -42,7 +42,7 @@ def resample(job: Job, levels: Levels) -> None:
     if not (rows.count and columns.count):
         return
     for band, values in _bands(source, geometry, work, levels.color is PixelFormat.GRAY8):
-        result = torch.addcmul(bias, colors.in_order(values, levels.color), gain)
+        result = torch.addcmul(bias, colors.in_color(values, levels.color), gain)
         samples.write(beside[:, band, left:right], result.permute(2, 0, 1), levels.dtype)
 
 
@@ -58,6 +58,14 @@ def _bands(
         down, across = down.in_fixed_point(), across.in_fixed_point()
     span = slice(int(across.index.min()), int(across.index.max()) + 1)
     across_bags = _Bags(across, span.start, span.stop)
+
+    # As in the kernels, which then convert far fewer pixels. It shows only where colours clip.
+    blends_codes = source.fmt.traits.is_yuv and not grey and blends_two(geometry)
+
+    def read(rows: np.ndarray[Any, Any]) -> Any:
+        if blends_codes:
+            return colors.read_yuv(source, rows, span, work)
+        return colors.read_levels(source, rows, span, work, grey)
 
     def settled(values: Any) -> Any:
         if rounds:
@@ -77,13 +85,13 @@ def _bands(
         band_taps = Taps(np.searchsorted(needed, index), weight)
         total: Any = 0
         for start in range(0, len(needed), step):
-            pixels = colors.read_levels(source, needed[start : start + step], span, work, grey)
+            pixels = read(needed[start : start + step])
             if across_first:
                 pixels = settled(filter_across(pixels))
             total += _Bags(band_taps, start, start + step).apply(pixels)
         if not across_first:
             total = filter_across(settled(total) if rounds else total)
-        yield band, settled(total)
+        yield band, colors.yuv_to_rgb(source, total) if blends_codes else settled(total)
 
 
 def _level_type(source: Image) -> TensorDType:

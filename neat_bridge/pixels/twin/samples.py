@@ -1,4 +1,4 @@
-"""Read a band of a plane into torch floats, and write floats back. Planes are NumPy's or torch's."""
+"""Read a band of a NumPy or torch plane into torch floats, and write floats back."""
 
 from __future__ import annotations
 

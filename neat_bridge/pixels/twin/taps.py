@@ -28,12 +28,19 @@ class Taps(NamedTuple):
         return Taps(self.index, np.rint(self.weight * (1 << 22)) / (1 << 22))
 
 
+def blends_two(geometry: Geometry) -> bool:
+    """Tell whether this is a real resize by one of OpenCV's two-tap rules."""
+    axes = geometry.rows, geometry.columns
+    if geometry.filter is Filter.CV_AREA:
+        # If either axis grows, the area filter takes its two-tap rule on both.
+        return any(axis.resized > axis.length for axis in axes)
+    return geometry.filter is Filter.CV_LINEAR and any(a.resized != a.length for a in axes)
+
+
 def taps_of(geometry: Geometry) -> tuple[Taps, Taps]:
     """Return the taps of the computed rows, and of the computed columns in their output order."""
     rows, columns, rule = geometry.rows, geometry.columns, geometry.filter
-    grows = rows.resized > rows.length or columns.resized > columns.length
-    # If either axis grows, OpenCV's area filter takes its two-tap rule on both.
-    make = _cv_area_growing if rule is Filter.CV_AREA and grows else _RULES[rule]
+    make = _cv_area_growing if rule is Filter.CV_AREA and blends_two(geometry) else _RULES[rule]
 
     def along(axis: Axis, step: int) -> Taps:
         outputs = np.arange(axis.first, axis.first + axis.count)[::step, None]
