@@ -72,6 +72,14 @@ def rgb_to_yuv(color_space: str) -> Matrix:
     )
 
 
+def to_8_bits(color_space: str, bits: int) -> tuple[tuple[float, float], ...]:
+    """Return the (gain, bias) that takes each of Y, U and V to 8 bits, in the same range."""
+    deep, shallow = _codes(color_space, bits), _codes(color_space, 8)
+    luma, chroma = shallow.luma_span / deep.luma_span, shallow.chroma_span / deep.chroma_span
+    chroma_line = chroma, shallow.middle - chroma * deep.middle
+    return (luma, shallow.black - luma * deep.black), chroma_line, chroma_line
+
+
 def _codes(color_space: str, bits: int) -> _Codes:
     if color_space.endswith("-full"):
         return _Codes(0, (1 << bits) - 1, 1 << (bits - 1), (1 << bits) - 1)

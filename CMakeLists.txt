@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(neat_bridge LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(WARNING "No C++ compiler was found, so neat_bridge will use its slower torch path.")
+  return()
+endif()
+enable_language(CXX)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT TARGET Python::Module)
+  message(WARNING "Python's headers are missing, so neat_bridge will use its slower torch path.")
+  return()
+endif()
+if(NOT nanobind_ROOT)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+add_subdirectory(csrc)
+nanobind_add_module(_core NB_STATIC NB_DOMAIN neat_bridge csrc/binding.cpp)
+target_link_libraries(_core PRIVATE neat_kernels)
+install(TARGETS _core LIBRARY DESTINATION neat_bridge)

@@ -1,0 +1,19 @@
+// Declares every stage. An instruction set includes this inside its own namespace, so it has no
+// include guard.
+
+std::remove_pointer_t<decltype(Stages::blend_packed)> blend_packed;
+std::remove_pointer_t<decltype(Stages::blend_plane)> blend_plane;
+std::remove_pointer_t<decltype(Stages::fixed_rows)> fixed_rows;
+std::remove_pointer_t<decltype(Stages::fixed_columns)> fixed_columns;
+std::remove_pointer_t<decltype(Stages::float_rows)> float_rows;
+std::remove_pointer_t<decltype(Stages::float_columns)> float_columns;
+std::remove_pointer_t<decltype(Stages::widen)> widen;
+std::remove_pointer_t<decltype(Stages::widen_words)> widen_words;
+std::remove_pointer_t<decltype(Stages::mix)> mix;
+std::remove_pointer_t<decltype(Stages::narrow)> narrow;
+std::remove_pointer_t<decltype(Stages::fill)> fill;
+std::remove_pointer_t<decltype(Stages::decode)> decode;
+std::remove_pointer_t<decltype(Stages::weigh)> weigh;
+std::remove_pointer_t<decltype(Stages::swizzle)> swizzle;
+std::remove_pointer_t<decltype(Stages::pick)> pick;
+std::remove_pointer_t<decltype(Stages::merge)> merge;

@@ -1,0 +1,145 @@
+// The row stages: all that an instruction set implements. scalar/ defines what each one computes.
+//
+// This header holds plain data only. Files built with wider instruction sets include it, and the
+// linker could hand their copy of an inline function to a CPU that cannot run it.
+#pragma once
+
+#include "image.h"
+
+namespace neat {
+
+// Bytes after the end of a source row that a stage may read, unless it says "exact bounds".
+constexpr int kSlack = 64;
+// Column tables are padded to a multiple of this, by repeating their last column.
+constexpr int kBlock = 32;
+// Bits of a two-tap weight.
+constexpr int kBlendBits = 14;
+// Bits of one of Pillow's weights, and how many of them its low half holds.
+constexpr int kFixedBits = 22;
+constexpr int kLowBits = 11;
+// Rows that `fixed_columns` filters at once, and the most that one call may sum.
+constexpr int kRowGroup = 8;
+constexpr int kMaxRows = 16;
+// Bytes of a `fill` pattern: a whole number of vectors, and of pixels of every output type.
+constexpr int kPattern = 96;
+
+// Where a stage puts `level * gain + bias`. It writes exactly as many floats as it computes.
+struct FloatRow {
+    float* data;
+    float gain, bias;
+};
+
+// How to read one sample: min(stored >> shift, 2^bits - 1). Over 8 bits, it takes two bytes.
+struct Depth {
+    int bits, shift;
+};
+
+struct RowPair {
+    const uint8_t *top, *bottom;
+    int weight;                             // the bottom row's, below 1 << kBlendBits
+    const uint8_t *next_top, *next_bottom;  // only prefetched
+};
+
+// Two taps per column.
+struct BlendColumns {
+    int count;
+    int step;  // bytes per source pixel
+    Depth depth;
+    const int32_t *left, *right;  // byte offsets; in packed rows, right is always left + step
+    const int16_t* weights;       // left and right in turn
+    // For planes, the same taps as byte shuffles. Each group of four columns gathers from 1, 2 or
+    // 4 windows of 16 bytes. Entries are ordered (eight columns, window, group).
+    int windows;
+    const int32_t* starts;
+    const uint8_t* shuffles;
+};
+
+// Two adjacent weights of Pillow's, split so that 16-bit multiplies give its exact sums.
+struct FixedPair {
+    int16_t high[2], low[2];
+};
+
+// Up to kBlock columns of 2 * pairs taps each.
+struct FixedColumns {
+    int count, step, pairs;
+    int begin, end;        // the source pixels that they read
+    const int32_t* first;  // even, as `begin` is
+    const FixedPair* weights;
+    int16_t* scratch;  // room for kRowGroup rows of 3 channels and end - begin + 16 pixels
+    ptrdiff_t ahead;   // from a source row to the one that is worth prefetching
+};
+
+// Columns of `width` taps each, a multiple of 4.
+struct FloatColumns {
+    int count, step, width;
+    const int32_t* first;
+    const float* weights;
+};
+
+// Row c of the matrix, times (max(a, floor), b, c, 1) and clamped to 0..255, gives output c.
+struct Mixer {
+    int outputs;
+    float floor;
+    float matrix[3][4];
+};
+
+// YUV to packed colour. Chroma `a` drives the first channel and `b` the third. Factors apply to
+// samples that are scaled to 16 bits, and give levels with 5 bits of fraction.
+struct Decoder {
+    Depth depth;
+    bool halved;  // whether two pixels share a chroma sample
+    int step;     // 3, or 4 with opaque alpha
+    uint16_t black, luma;
+    int16_t first_a, middle_a, middle_b, third_b;
+};
+
+// Output byte c of a pixel is source byte order[c], or 255 where that is negative.
+struct Swizzle {
+    int source_step, target_step;
+    int order[4];
+};
+
+// (weights . pixel + offset) >> 15
+struct Weigher {
+    int step;
+    int16_t weights[3];
+    int32_t offset;
+};
+
+// Rows of `step` 1 have one channel. Rows of `step` 3 or 4 are packed, and give three.
+struct Stages {
+    const char* name;
+
+    void (*blend_packed)(const RowPair&, const BlendColumns&, const FloatRow* out);
+    void (*blend_plane)(const RowPair&, const BlendColumns&, const FloatRow& out);
+
+    // Sums 2 * pairs rows, from `carry` if `resume`, into `out`, or into `carry` if that is null.
+    // Both have room for `bytes` rounded up to kBlock; the order within `carry` is the stage's own.
+    void (*fixed_rows)(const uint8_t* const* rows, const FixedPair* weights, int pairs, int bytes,
+                       int32_t* carry, bool resume, uint8_t* out);
+    // Filters kRowGroup rows. Channel c of row r goes to out[r] + c * pitch, up to kBlock bytes.
+    void (*fixed_columns)(const uint8_t* const* rows, const FixedColumns&, uint8_t* const* out,
+                          ptrdiff_t pitch);
+
+    // Adds to `sums` if `resume`. It has room for `bytes` rounded up to kBlock.
+    void (*float_rows)(const uint8_t* const* rows, const float* weights, int count, int bytes,
+                       bool resume, float* sums);
+    void (*float_columns)(const float* row, const FloatColumns&, const FloatRow* out);
+
+    void (*widen)(const uint8_t* row, int step, int count, const FloatRow* out);
+    void (*widen_words)(const uint8_t* row, Depth, int count, const FloatRow& out);
+    void (*mix)(const float* const* rows, const Mixer&, int count, const FloatRow* out);
+    void (*narrow)(const float* row, Type, int count, uint8_t* out);
+    void (*fill)(const uint8_t* pattern, size_t bytes, uint8_t* out);
+
+    void (*decode)(const uint8_t* luma, const uint8_t* a, const uint8_t* b, const Decoder&,
+                   int count, uint8_t* out);
+    void (*weigh)(const uint8_t* row, const Weigher&, int count, uint8_t* out);
+
+    // These three keep exact bounds. Items have 1, 2 or 4 bytes, and `step` counts bytes.
+    void (*swizzle)(const uint8_t* row, const Swizzle&, int count, uint8_t* out);
+    void (*pick)(const uint8_t* row, ptrdiff_t step, int item, int count, uint8_t* out);
+    void (*merge)(const uint8_t* const* rows, int channels, int item, int count, uint8_t* out);
+};
+
+}  // namespace neat

@@ -1,0 +1,46 @@
+// The last steps of every pass: colour, gain and bias, the output's type and strides, and padding.
+#pragma once
+
+#include "buffer.h"
+#include "stages.h"
+
+namespace neat {
+
+class Writer {
+public:
+    // What the rows that a pass computes hold.
+    enum class Lanes { Grey, Rgb, Bgr, Yuv };
+
+    Writer(const Stages& stages, const Job& job, const Levels& levels);
+
+    // Call once, before the first row.
+    void expect(Lanes lanes);
+    // Returns where each lane of computed row y goes: the output itself, when nothing is left to
+    // do.
+    const FloatRow* begin_row(int y);
+    void end_row();
+
+    // Fills whole rows of the output.
+    void pad_rows(int begin, int end);
+
+private:
+    void pad(int y, int begin, int end);
+    void store(int y);
+
+    const Stages& stages_;
+    const Job& job_;
+    const Levels& levels_;
+    const Plane* planes_;
+    int count_, offset_, size_;
+    size_t pitch_;
+    bool planar_, interleaved_, direct_;
+    bool mixed_ = false, swapped_ = false;
+    int y_ = 0;
+    Mixer mixer_ = {};
+    FloatRow lanes_[3] = {}, results_[3] = {};
+    Buffer<float> floats_;
+    Buffer<uint8_t> narrowed_;
+    uint8_t patterns_[3][kPattern];  // one per channel, or the first for whole pixels
+};
+
+}  // namespace neat
