@@ -25,3 +25,8 @@ add_subdirectory(csrc)
 nanobind_add_module(_core NB_STATIC NB_DOMAIN neat_bridge csrc/binding.cpp)
 target_link_libraries(_core PRIVATE neat_kernels)
 install(TARGETS _core LIBRARY DESTINATION neat_bridge)
+
+# NumPy's allocation hook for the audit, on the plain CPython API.
+Python_add_library(_allocator MODULE WITH_SOABI neat_bridge/auditing/allocator.cpp)
+target_compile_features(_allocator PRIVATE cxx_std_17)
+install(TARGETS _allocator LIBRARY DESTINATION neat_bridge/auditing)
