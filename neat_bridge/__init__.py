@@ -1,1 +1,139 @@
 """Frames between OpenCV, NumPy and PyTorch with no hidden copy."""
+
+from neat_bridge import collate as _collate
+from neat_bridge.conversion.collector import ConversionTraceCollector
+from neat_bridge.conversion.kinds import (
+    ConversionCost,
+    ConversionKind,
+    ConversionPolicy,
+    ConversionTrace,
+    conversion_allowed,
+    estimate_conversion_cost,
+)
+from neat_bridge.conversion.scopes import policy, stage, trace
+from neat_bridge.errors import (
+    BridgeError,
+    BridgeIndexError,
+    BridgeTypeError,
+    BridgeValueError,
+    ConstraintError,
+    ConversionError,
+    CopyRequiredError,
+    DeviceError,
+    ExchangeError,
+    LimitError,
+    MissingDependencyError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    SourceError,
+)
+from neat_bridge.memory.backends import DeviceBackend, bind_device
+from neat_bridge.memory.host import make_cpu_external_storage, make_cpu_owned_storage
+from neat_bridge.memory.mapping import MapMode, Mapping
+from neat_bridge.memory.storage import StorageKind, TensorBuffer
+from neat_bridge.model.description import Plane, Segment
+from neat_bridge.model.device import Device, DeviceType, TensorMemory
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.formats import PixelFormat, PlaneRole
+from neat_bridge.model.layout import TensorAxisSemantic, TensorLayout
+from neat_bridge.model.limits import Limits, get_limits, set_limits
+from neat_bridge.model.meta import PreprocessRuntimeMeta
+from neat_bridge.model.semantic import (
+    AudioSpec,
+    ByteFormat,
+    ByteStreamSpec,
+    Codec,
+    EncodedSpec,
+    ImageSpec,
+    QuantSpec,
+    Semantic,
+    TensorRouteMeta,
+    TessSpec,
+    TextSpec,
+    TokensSpec,
+)
+from neat_bridge.ops.mappings import I420Mapped, I420View, Nv12Mapped, Nv12View
+from neat_bridge.ops.mats import CvMatView
+from neat_bridge.ops.steps import Step
+from neat_bridge.planner import TensorConstraint, adapt, plan
+from neat_bridge.tensor import Tensor
+
+ImageType = PixelFormat
+Memory = TensorMemory
+Storage = TensorBuffer
+
+__all__ = [
+    "AudioSpec",
+    "BridgeError",
+    "BridgeIndexError",
+    "BridgeTypeError",
+    "BridgeValueError",
+    "ByteFormat",
+    "ByteStreamSpec",
+    "Codec",
+    "ConstraintError",
+    "ConversionCost",
+    "ConversionError",
+    "ConversionKind",
+    "ConversionPolicy",
+    "ConversionTrace",
+    "ConversionTraceCollector",
+    "CopyRequiredError",
+    "CvMatView",
+    "Device",
+    "DeviceBackend",
+    "DeviceError",
+    "DeviceType",
+    "EncodedSpec",
+    "ExchangeError",
+    "I420Mapped",
+    "I420View",
+    "ImageSpec",
+    "ImageType",
+    "LimitError",
+    "Limits",
+    "MapMode",
+    "Mapping",
+    "Memory",
+    "MissingDependencyError",
+    "Nv12Mapped",
+    "Nv12View",
+    "OutOfMemoryError",
+    "PixelFormat",
+    "Plane",
+    "PlaneRole",
+    "PreprocessRuntimeMeta",
+    "QuantSpec",
+    "ReadOnlyError",
+    "Segment",
+    "Semantic",
+    "SourceError",
+    "Step",
+    "Storage",
+    "StorageKind",
+    "Tensor",
+    "TensorAxisSemantic",
+    "TensorBuffer",
+    "TensorConstraint",
+    "TensorDType",
+    "TensorLayout",
+    "TensorMemory",
+    "TensorRouteMeta",
+    "TessSpec",
+    "TextSpec",
+    "TokensSpec",
+    "adapt",
+    "bind_device",
+    "conversion_allowed",
+    "estimate_conversion_cost",
+    "get_limits",
+    "make_cpu_external_storage",
+    "make_cpu_owned_storage",
+    "plan",
+    "policy",
+    "set_limits",
+    "stage",
+    "trace",
+]
+
+_collate.register()

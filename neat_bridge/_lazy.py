@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import importlib.abc
+import importlib.util
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from neat_bridge.errors import MissingDependencyError
@@ -48,6 +51,46 @@ def is_instance(value: object, module: str, name: str) -> bool:
     """Tell whether `value` is a `module.name`. It cannot be if nobody has imported `module`."""
     kind = getattr(sys.modules.get(module), name, None)
     return kind is not None and isinstance(value, kind)
+
+
+def when_imported(name: str, callback: Callable[[], None]) -> None:
+    """Run `callback` once the module `name` is imported; now, if it is already."""
+    if name in sys.modules:
+        callback()
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(name, callback))
+
+
+class _ImportWatcher(importlib.abc.MetaPathFinder):
+    """Lets the other finders find one module, and adds a callback to the end of its loading."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name = name
+        self._callback = callback
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
+        if fullname != self._name:
+            return None
+        # A new list, since other threads may be walking the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        spec: Any = importlib.util.find_spec(fullname)
+        if spec is not None:
+            spec.loader = _LoaderThen(spec.loader, self._callback)
+        return spec
+
+
+class _LoaderThen:
+    def __init__(self, loader: Any, callback: Callable[[], None]) -> None:
+        self._loader = loader
+        self._callback = callback
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._loader, attribute)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback()
 
 
 torch: Any = LazyModule("torch")

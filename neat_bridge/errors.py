@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -27,6 +28,18 @@ class ReadOnlyError(BridgeValueError):
 
 class LimitError(BridgeValueError):
     """A rank, image side or output size is past the limits; see `set_limits`."""
+
+
+class ConstraintError(BridgeValueError):
+    """No steps can make a tensor meet a constraint.
+
+    Attributes:
+        mismatches: A sentence for each mismatch that would remain.
+    """
+
+    def __init__(self, message: str, mismatches: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.mismatches = list(mismatches)
 
 
 class ExchangeError(BridgeError, BufferError):

@@ -56,7 +56,9 @@ def approve(
         remedy = "Pass copy=None to permit the copy."
         _refuse(CopyRequiredError, scope, request, "copy=False was given", remedy)
     if not conversion_allowed(scope.policy, kind) and kind not in scope.allow:
-        remedy = f'{_WAY_ROUND[kind]}, or permit it with nb.policy("strict", allow=["{kind.label}"]).'
+        remedy = (
+            f'{_WAY_ROUND[kind]}, or permit it with nb.policy("strict", allow=["{kind.label}"]).'
+        )
         _refuse(ConversionError, scope, request, "the policy is Strict", remedy)
     if scope.max_bytes is not None and size > scope.max_bytes:
         remedy = "Crop or shrink the tensor first, or raise max_bytes."

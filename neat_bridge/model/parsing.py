@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 
 E = TypeVar("E", bound="Named")
@@ -89,6 +91,13 @@ def as_finite(value: Any, name: str) -> float:
     if not math.isfinite(number):
         raise BridgeValueError(f"{name} is {value!r}. Pass a finite number.")
     return number
+
+
+def as_copy(value: Any) -> bool | None:
+    """Return a `copy=` argument: None copies only if it must, False never, and True always."""
+    if value is not None and not isinstance(value, (bool, np.bool_)):
+        raise BridgeValueError(f"copy is {value!r}. Pass None, True or False.")
+    return None if value is None else bool(value)
 
 
 def as_instance(value: Any, kind: type[Any], name: str) -> Any:

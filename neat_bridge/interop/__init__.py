@@ -1,0 +1,1 @@
+"""One module per outside library. Each wraps and unwraps, and none converts."""

@@ -1,0 +1,126 @@
+"""DLPack: device codes, the fields of a capsule, and producers other than NumPy and torch.
+
+NumPy and torch make and consume every capsule, so their deleters own the memory. This module only
+reads a capsule that it holds, and sets flags on one that it has just been given.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.errors import BridgeError, BridgeTypeError, ExchangeError
+from neat_bridge.interop import numpy_arrays, torch_tensors
+from neat_bridge.memory.placed import Placed
+from neat_bridge.model.device import CPU, Device, DeviceType
+
+HOST = (1, 0)
+EXTENSION_DEVICE = 12
+READ_ONLY, IS_COPIED = 1, 2
+
+_CUDA, _ROCM = 2, 10
+_VERSIONED = b"dltensor_versioned"
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("dtype", ctypes.c_uint32),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Prototypes of our own, since those of ctypes.pythonapi are shared with every other library.
+_is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def add_flags(capsule: Any, flags: int) -> None:
+    """Set flags on a fresh capsule. A legacy capsule has none."""
+    if _is_valid(capsule, _VERSIONED):
+        _VersionedTensor.from_address(_pointer(capsule, _VERSIONED)).flags |= flags
+
+
+def device_of(code: Any) -> Device:
+    """Return the device that a consumer's `dl_device` asks for."""
+    if isinstance(code, tuple) and len(code) == 2:
+        if code == HOST:
+            return CPU
+        if code[0] in (_CUDA, _ROCM) and isinstance(code[1], int) and code[1] >= 0:
+            return Device(DeviceType.CUDA, code[1])
+    raise ExchangeError(f"dl_device is {code!r}. Ask for the CPU, {HOST}, or a CUDA device.")
+
+
+class _Inspected:
+    """Stands for a producer, and looks at its capsule on the way to torch.
+
+    torch drops the read-only flag, and may abort on a negative stride.
+    """
+
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+        self.read_only = True
+
+    def __dlpack_device__(self) -> Any:
+        return self._producer.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._producer.__dlpack__(**options)
+        if _is_valid(capsule, _VERSIONED):
+            managed = _VersionedTensor.from_address(_pointer(capsule, _VERSIONED))
+            tensor, self.read_only = managed.tensor, bool(managed.flags & READ_ONLY)
+        else:
+            tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
+        if tensor.strides and any(stride < 0 for stride in tensor.strides[: tensor.ndim]):
+            raise ExchangeError(
+                "This array has a negative stride, and a dtype or device that only torch can take. "
+                "Make it contiguous in its own library first."
+            )
+        return capsule
+
+
+def wrap(producer: Any, layout: Any, fmt: Any) -> Placed:
+    """Wrap any DLPack producer. A legacy capsule cannot say that it is writable, so it is not."""
+    if not hasattr(producer, "__dlpack__") or not hasattr(producer, "__dlpack_device__"):
+        raise BridgeTypeError(
+            f"from_dlpack was given a {type(producer).__name__}, which has no __dlpack__. "
+            "Pass the array itself, not a capsule."
+        )
+    if tuple(producer.__dlpack_device__()) == HOST:
+        try:
+            array = np.from_dlpack(producer)
+        except (BufferError, RuntimeError):
+            pass  # A dtype that NumPy lacks. Any other trouble comes up again below.
+        else:
+            return numpy_arrays.wrap(array, layout, fmt)
+    inspected = _Inspected(producer)
+    try:
+        tensor = torch.from_dlpack(inspected)
+    except BridgeError:
+        raise
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise ExchangeError(
+            f"A {type(producer).__name__} could not be taken through DLPack ({error}). "
+            "Convert it to an ndarray in its own library."
+        ) from error
+    return torch_tensors.wrap(tensor, layout, fmt, read_only=inspected.read_only)

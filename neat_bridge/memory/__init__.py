@@ -1,0 +1,1 @@
+"""Storage, mappings and device back ends."""

@@ -1,0 +1,130 @@
+"""Storage in host memory: allocated here, or borrowed from a buffer or an array."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from neat_bridge.errors import BridgeValueError, OutOfMemoryError
+from neat_bridge.memory import owner
+from neat_bridge.memory.mapping import MapMode
+from neat_bridge.memory.owner import Array
+from neat_bridge.memory.storage import StorageKind, TensorBuffer
+from neat_bridge.model.description import Description, Segment
+from neat_bridge.model.limits import check_limit
+from neat_bridge.model.parsing import as_int
+from neat_bridge.model.strides import extent
+
+# A cache line. JAX silently copies data that is aligned to less.
+ALIGNMENT = 64
+
+
+def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
+    """Allocate `size` bytes at a multiple of `ALIGNMENT`."""
+    try:
+        block: Any = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(
+            f"The system refused {size:,} bytes. Free some memory, or work on smaller tensors."
+        ) from None
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT
+    aligned: Array = block[start : start + size]
+    return aligned
+
+
+class OwnedBuffer(TensorBuffer):
+    """New host memory, not initialised."""
+
+    _kind = StorageKind.CpuOwned
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._bytes = aligned_bytes(size)
+
+
+class ArrayBuffer(TensorBuffer):
+    """The bytes that an ndarray spans. Their address is worked out only if someone needs it.
+
+    `desc` is the description, if any, that the array itself can be handed back for.
+    """
+
+    def __init__(self, array: Array, desc: Description | None) -> None:
+        # A view of our own, since the caller can still change the shape and flags of theirs.
+        self._array = array.view()
+        self._holder = array
+        self._desc = desc
+        self._read_only = desc.read_only if desc else not array.flags.writeable
+
+    @property
+    def size_bytes(self) -> int:
+        low, high = self._extent()
+        return high - low
+
+    @property
+    def data(self) -> int:
+        return owner.address_of(self._array) + self._extent()[0]
+
+    def _extent(self) -> tuple[int, int]:
+        return extent(self._array.shape, self._array.strides, self._array.itemsize)
+
+    def _host_bytes(self, mode: MapMode) -> Array:
+        if self._bytes is None:
+            self._bytes = owner.wrap_pointer(
+                self.data, self.size_bytes, writable=not self._read_only, keepalive=self._array
+            )
+        return self._bytes
+
+    def _ready_array(self, desc: Description) -> Array | None:
+        return self._array if desc is self._desc else None
+
+
+def make_cpu_owned_storage(size_bytes: int, segments: Iterable[Segment] = ()) -> TensorBuffer:
+    """Allocate zeroed host memory, aligned to 64 bytes.
+
+    Args:
+        size_bytes: Its size.
+        segments: Named parts, which lie one after another from the start.
+    """
+    size = as_int(size_bytes, "size_bytes", 0)
+    check_limit("max_output_bytes", size, "The storage's size in bytes")
+    data = aligned_bytes(size, zeroed=True)
+    return TensorBuffer(StorageKind.CpuOwned, data=data, sima_segments=segments)
+
+
+def make_cpu_external_storage(
+    data: Any,
+    size_bytes: int | None = None,
+    holder: object = None,
+    read_only: bool = True,
+    segments: Iterable[Segment] = (),
+) -> TensorBuffer:
+    """Wrap host memory that someone else owns.
+
+    Args:
+        data: Any contiguous buffer, or an address. Nothing can check an address: it must stay
+            valid for as long as `holder` lives.
+        size_bytes: The size; by default that of the buffer.
+        holder: The object that owns the memory. An address needs one.
+        read_only: Refuse writes.
+        segments: Named parts, which lie one after another from the start.
+    """
+    if isinstance(data, (ctypes.c_void_p, np.integer)):
+        data = int(data) if isinstance(data, np.integer) else data.value or 0
+    if isinstance(data, int) and holder is None:
+        raise BridgeValueError(
+            f"The pointer {data:#x} has no holder, so nothing would keep its memory alive. "
+            "Pass the object that owns it as holder=."
+        )
+    array = owner.bytes_of(data, size_bytes)
+    if not read_only:
+        owner.require_writable(array, "read_only is False, but the buffer")
+    return TensorBuffer(
+        StorageKind.CpuExternal,
+        holder=data if holder is None else holder,
+        data=array,
+        sima_segments=segments,
+        read_only=read_only,
+    )

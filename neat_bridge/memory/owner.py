@@ -1,0 +1,117 @@
+"""Arrays over raw memory, and the object that keeps that memory alive for them.
+
+NumPy collapses `.base` to the first object that is no ndarray. An `_Owner` is such an object, so
+every slice, reshape, memoryview and torch tensor made from its array refers to it, and it dies with
+the last of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from neat_bridge.errors import BridgeTypeError, BridgeValueError, ReadOnlyError
+from neat_bridge.model.parsing import as_int
+
+Array = NDArray[Any]
+
+# NumPy takes a null pointer as a request to allocate, so empty memory points here instead.
+_NOWHERE = np.zeros(1, np.uint8)
+
+
+class _Owner:
+    def __init__(
+        self,
+        interface: dict[str, Any],
+        pin: Array | None = None,
+        keepalive: object = None,
+        release: Callable[[], object] | None = None,
+    ) -> None:
+        self.__array_interface__ = interface
+        self._pin = pin
+        self._keepalive = keepalive
+        self._release = release
+
+    def __del__(self) -> None:
+        # The pin goes first, or `release` could not close the buffer that it pins.
+        self._pin = None
+        if self._release is not None:
+            self._release()
+
+
+def address_of(array: Array) -> int:
+    """Return the address of an array's first element."""
+    return int(array.__array_interface__["data"][0])
+
+
+def wrap_pointer(
+    address: int,
+    size: int,
+    *,
+    writable: bool,
+    keepalive: object,
+    release: Callable[[], object] | None = None,
+) -> Array:
+    """Return `size` bytes at `address` as a 1-D array.
+
+    `keepalive` lives as long as anything made from the array does. Then `release` runs, once.
+    """
+    pointer = (address or address_of(_NOWHERE), not writable)
+    interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": pointer}
+    return np.asarray(_Owner(interface, None, keepalive, release))
+
+
+def guarded(array: Array, keepalive: object, release: Callable[[], object] | None = None) -> Array:
+    """Return the same memory as an array with an owner, as `wrap_pointer` does."""
+    return np.asarray(_Owner(array.__array_interface__, array, keepalive, release))
+
+
+def force_writable(array: Array) -> Array:
+    """Return the same memory as an array that claims to be writable."""
+    if array.flags.writeable:
+        return array
+    interface = array.__array_interface__ | {"data": (address_of(array), False)}
+    return np.asarray(_Owner(interface, array))
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that cannot be written through."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def bytes_of(data: Any, size_bytes: Any = None) -> Array:
+    """Return a contiguous buffer, or `size_bytes` at an address, as a 1-D array of bytes."""
+    size = None if size_bytes is None else as_int(size_bytes, "size_bytes", 0)
+    if isinstance(data, int):
+        if size is None or not (0 < data < 1 << 64 or data == size == 0) or size >= 1 << 63:
+            raise BridgeValueError(
+                f"The pointer is {data:#x}, and size_bytes {size}. Give an address and its size."
+            )
+        return wrap_pointer(data, size, writable=True, keepalive=None)
+    try:
+        if "O" in memoryview(data).format:
+            raise TypeError("it holds Python objects")
+        # frombuffer pins an mmap or a SharedMemory, which could otherwise close under the array.
+        array = np.frombuffer(data, np.uint8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise BridgeTypeError(
+            f"A {type(data).__name__} cannot serve as raw bytes ({error}). "
+            "Pass a contiguous buffer, such as a bytearray, an mmap or a packed ndarray."
+        ) from None
+    if size is not None and size > array.size:
+        raise BridgeValueError(
+            f"{size:,} bytes are needed, but the buffer has {array.size:,}. Pass a larger buffer."
+        )
+    return array[:size]
+
+
+def require_writable(array: Array, what: str) -> Array:
+    """Return `array`, which is `what`, if it can be written."""
+    if not array.flags.writeable:
+        raise ReadOnlyError(f"{what} is read-only. Pass writable memory, such as a bytearray.")
+    return array

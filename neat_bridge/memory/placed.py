@@ -1,0 +1,128 @@
+"""`Placed`: a storage with its description, the one value that the layers under `Tensor` pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.errors import BridgeValueError, ReadOnlyError
+from neat_bridge.memory.backends import allocate_storage
+from neat_bridge.memory.mapping import MapMode
+from neat_bridge.memory.owner import Array, force_writable
+from neat_bridge.memory.storage import TensorBuffer
+from neat_bridge.memory.torch_storage import TorchBuffer
+from neat_bridge.model.description import Description, Plane
+from neat_bridge.model.device import DeviceType
+from neat_bridge.model.strides import extent
+
+
+class Placed:
+    """A storage and a description that lies within it. Never changed once made.
+
+    Nothing here goes through the gate: these are the hands of the operations that do.
+    """
+
+    __slots__ = ("desc", "storage")
+
+    def __init__(self, storage: TensorBuffer, desc: Description) -> None:
+        self.storage = storage
+        self.desc = desc
+
+    def viewed(self, desc: Description) -> Placed:
+        """Return the same storage under another description."""
+        return Placed(self.storage, desc)
+
+    def plane(self, plane: Plane) -> Placed:
+        """Return one plane of a composite as a dense tensor."""
+        storage, start, _ = self.storage._locate(plane.segment)
+        return Placed(storage, self.desc.of_plane(plane)._replace(offset=start + plane.byte_offset))
+
+    def parts(self) -> list[Placed]:
+        """Return the planes of a composite, or a dense tensor alone."""
+        return [self.plane(plane) for plane in self.desc.planes] or [self]
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the memory is the CPU's."""
+        return self.desc.device.type is DeviceType.CPU
+
+    @property
+    def on_torch_device(self) -> bool:
+        """Whether work on it goes through torch. All other memory is reached as NumPy arrays."""
+        return not self.on_host and isinstance(self.parts()[0].storage, TorchBuffer)
+
+    def span(self) -> tuple[int, int]:
+        """Return the first byte of a dense tensor in its storage, and the one after the last."""
+        low, high = extent(self.desc.shape, self.desc.strides, self.desc.dtype.itemsize)
+        return self.desc.offset + low, self.desc.offset + high
+
+    def has_plain_strides(self) -> bool:
+        """Tell whether torch can view it: aligned, with whole, non-negative element strides."""
+        desc = self.desc
+        itemsize = desc.dtype.itemsize
+        for stride in desc.strides:
+            if stride < 0 or stride % itemsize:
+                return False
+        return itemsize == 1 or not (desc.offset + (self.storage.data or 0)) % itemsize
+
+    def array(self, *, write: bool = False) -> Array:
+        """Return a dense tensor as an array of its carrier dtype, which keeps it mapped.
+
+        The array may be shared: hand users a `.view()` of it.
+        """
+        desc = self.desc
+        if write:
+            self.require_writable()
+        array = self.storage._ready_array(desc)
+        if array is None:
+            memory = self.storage._access(MapMode.ReadWrite if write else MapMode.Read)
+            array = np.ndarray(desc.shape, desc.dtype.carrier, memory, desc.offset, desc.strides)
+        return array
+
+    def tensor(self, *, write: bool = False) -> Any:
+        """Return a dense tensor with plain strides as a torch view.
+
+        torch has no read-only tensors: without `write`, the caller must only read.
+        """
+        if write:
+            self.require_writable()
+        if isinstance(self.storage, TorchBuffer):
+            return self.storage.tensor(self.desc)
+        view = torch.from_numpy(force_writable(self.array(write=write)))
+        return view if self.desc.dtype.in_numpy else view.view(self.desc.dtype.torch)
+
+    def require_writable(self) -> None:
+        """Raise if the tensor is read-only."""
+        if self.desc.read_only:
+            raise ReadOnlyError(
+                f"{self.desc} cannot be written. Work on a clone(), or call assume_writable() if "
+                "you know that the memory can be."
+            )
+
+    def check(self) -> Placed:
+        """Return `self` if the description reaches no byte outside the storage."""
+        desc = self.desc
+        if self.storage.read_only and not desc.read_only:
+            raise ReadOnlyError(f"{self.storage!r} is read-only. Pass read_only=True.")
+        whole = (desc.shape, desc.strides, desc.offset, "")
+        pieces = [(p.shape, p.strides_bytes, p.byte_offset, p.segment) for p in desc.planes]
+        for shape, strides, offset, segment in pieces or [whole]:
+            low, high = extent(shape, strides, desc.dtype.itemsize)
+            size = self.storage._locate(segment)[2]
+            if offset + low < 0 or offset + high > size:
+                raise BridgeValueError(
+                    f"The shape {shape} with strides {strides} at offset {offset} reaches bytes "
+                    f"{offset + low:,} to {offset + high:,}, but there are only {size:,}. "
+                    "Describe what the storage holds."
+                )
+        return self
+
+
+def allocate(desc: Description) -> Placed:
+    """Allocate, without initialising, the memory of a packed description."""
+    storage = allocate_storage(desc.nbytes, desc.device)
+    if storage.device.emulated != desc.device.emulated:
+        desc = desc._replace(device=storage.device)
+    return Placed(storage, desc)

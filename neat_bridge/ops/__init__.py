@@ -1,0 +1,1 @@
+"""Every operation on a placed tensor, each behind the gate."""

@@ -1,0 +1,234 @@
+"""Imports: a View of foreign memory wherever its bytes can be taken as they lie."""
+
+from __future__ import annotations
+
+import array as stdlib_array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import is_instance
+from neat_bridge.conversion.gate import approve, convert
+from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.interop import dlpack, numpy_arrays, opencv, planes, torch_tensors
+from neat_bridge.memory import owner
+from neat_bridge.memory.backends import resolve_device
+from neat_bridge.memory.owner import Array
+from neat_bridge.memory.placed import Placed, allocate
+from neat_bridge.model.description import Description
+from neat_bridge.model.device import CPU, Device, TensorMemory
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.formats import PixelFormat, parse_color_space
+from neat_bridge.model.labelling import describe, relabelled
+from neat_bridge.model.parsing import as_copy, as_instance
+from neat_bridge.model.semantic import Semantic, TextSpec
+from neat_bridge.model.strides import packed_strides
+from neat_bridge.ops.copying import copy_into
+from neat_bridge.ops.views import resolve_shape
+
+# Looking a member up on its enum costs as much as a call, and this is the hot path.
+_VIEW, _PACK, _TRANSFER = ConversionKind.View, ConversionKind.Pack, ConversionKind.Transfer
+
+
+def adopt(
+    wrapped: Placed,
+    operation: str,
+    origin: str,
+    copy: bool | None = None,
+    device: Device | None = None,
+) -> Placed:
+    """Record the import of memory that `interop` has wrapped, copying it only if asked to."""
+    desc = wrapped.desc
+    moves = device is not None and device != desc.device
+    if not (copy or moves):
+        with convert(_VIEW, operation, origin, desc):
+            return wrapped
+    target = desc.packed()._replace(device=device or desc.device)
+    with convert(_TRANSFER if moves else _PACK, operation, origin, target):
+        return copy_into(allocate(target), wrapped)
+
+
+def _copy_array(
+    array: Array,
+    desc: Description,
+    operation: str,
+    origin: str,
+    copy: bool | None = None,
+    device: Device | None = None,
+) -> Placed:
+    """Import the values of an array that cannot be taken as it lies. `desc` describes them."""
+    target = desc.packed()._replace(device=device or CPU)
+    kind = _PACK if target.device == CPU else _TRANSFER
+    approve(kind, operation, origin, target, copy)
+    with convert(kind, operation, origin, target):
+        result = allocate(target)
+        values = result.viewed(describe(desc.dtype, array.shape, device=target.device))
+        if values.on_torch_device:
+            copy_into(values, numpy_arrays.wrap(array.astype(desc.dtype.carrier, order="C")))
+        else:
+            np.copyto(values.array(write=True), array, casting="unsafe")
+        return result
+
+
+def _placement(memory: Any) -> Device | None:
+    device = TensorMemory.parse(memory).device
+    return device and resolve_device(device)
+
+
+def from_numpy(
+    value: Any, layout: Any, fmt: Any, copy: Any, operation: str = "from_numpy"
+) -> Placed:
+    """Import an ndarray."""
+    array, copy = numpy_arrays.as_array(value, operation), as_copy(copy)
+    wrapped = numpy_arrays.wrap(array, layout, fmt)
+    if array.dtype.isnative:
+        return adopt(wrapped, operation, "ndarray", copy)
+    return _copy_array(array, wrapped.desc, operation, "byte-swapped ndarray", copy)
+
+
+def from_torch(
+    tensor: Any, layout: Any, fmt: Any, copy: Any, operation: str = "from_torch"
+) -> Placed:
+    """Import a torch tensor."""
+    wrapped, copy = torch_tensors.wrap(tensor, layout, fmt), as_copy(copy)
+    if not torch_tensors.is_lazy(tensor):
+        return adopt(wrapped, operation, "torch.Tensor", copy)
+    origin, target = "torch.Tensor with a pending sign or conjugate", wrapped.desc.packed()
+    approve(_PACK, operation, origin, target, copy)
+    with convert(_PACK, operation, origin, target):
+        result = allocate(target)
+        result.tensor(write=True).copy_(tensor)
+        return result
+
+
+def from_dlpack(producer: Any, layout: Any, fmt: Any, copy: Any) -> Placed:
+    """Import any DLPack producer. NumPy and torch go their own ways, which take more forms."""
+    if isinstance(producer, Placed):
+        labelled = producer.viewed(relabelled(producer.desc, layout=layout, fmt=fmt))
+        return adopt(labelled, "from_dlpack", str(producer.desc), as_copy(copy))
+    if isinstance(producer, np.ndarray):
+        return from_numpy(producer, layout, fmt, copy, "from_dlpack")
+    if is_instance(producer, "torch", "Tensor"):
+        return from_torch(producer, layout, fmt, copy, "from_dlpack")
+    return adopt(dlpack.wrap(producer, layout, fmt), "from_dlpack", "DLPack", as_copy(copy))
+
+
+def from_cv_mat(
+    mat: Any, fmt: Any, memory: Any, color_space: Any, operation: str = "from_cv_mat"
+) -> Placed:
+    """Import what OpenCV gave: an ndarray or a UMat."""
+    fmt = None if fmt is None else PixelFormat.parse(fmt)
+    color_space = None if color_space is None else parse_color_space(color_space)
+    device = None if type(memory) is str and memory == "auto" else _placement(memory)
+    if type(mat) is not np.ndarray:
+        if is_instance(mat, "cv2", "UMat"):
+            return _download(mat, fmt, color_space, device, operation)
+        mat = numpy_arrays.as_array(mat, operation)
+    dtype, shape, strides = mat.dtype, mat.shape, mat.strides
+    if dtype.isnative and (fmt is None or opencv.holds_planes(shape, strides, dtype.itemsize, fmt)):
+        desc, ready = opencv.describe_mat(
+            dtype, shape, strides, mat.flags.writeable, fmt, color_space
+        )
+        return adopt(numpy_arrays.place(mat, desc, ready), operation, "cv2.Mat", None, device)
+    tight = packed_strides(shape, dtype.itemsize)
+    desc, _ = opencv.describe_mat(dtype, shape, tight, True, fmt, color_space)
+    return _copy_array(mat, desc, operation, "cv2.Mat", None, device)
+
+
+def from_cv_mat_view(mat: Any, fmt: Any, read_only: bool) -> Placed:
+    """Import a Mat as a View, or not at all."""
+    array = numpy_arrays.as_array(mat, "from_cv_mat_view")
+    fmt = None if fmt is None else PixelFormat.parse(fmt)
+    if not read_only:
+        owner.require_writable(array, "read_only is False, but the Mat")
+    even = fmt is None or opencv.holds_planes(array.shape, array.strides, array.itemsize, fmt)
+    if not (even and array.dtype.isnative):
+        raise BridgeValueError(
+            "A byte-swapped Mat, or an I420 one with padded rows, has no view. "
+            "from_cv_mat() takes it with one copy."
+        )
+    array = owner.read_only(array) if read_only else array
+    return from_cv_mat(array, fmt, "auto", None, "from_cv_mat_view")
+
+
+def _download(
+    umat: Any,
+    fmt: PixelFormat | None,
+    color_space: str | None,
+    device: Device | None,
+    operation: str,
+) -> Placed:
+    dtype, shape = opencv.probe_umat(umat)
+    tight = packed_strides(shape, dtype.itemsize)
+    desc, _ = opencv.describe_mat(dtype, shape, tight, True, fmt, color_space)
+    if device not in (None, CPU):
+        approve(_TRANSFER, operation, desc, desc._replace(device=device))
+    with convert(_TRANSFER, operation, "cv2.UMat", desc):
+        host = numpy_arrays.place(umat.get(), desc, False)
+    return host if device in (None, CPU) else adopt(host, operation, str(desc), None, device)
+
+
+def from_planes(fmt: Any, given: Sequence[Any], color_space: Any) -> Placed:
+    """Import the planes of one frame where they lie. Each is an array, or already placed."""
+    if all(isinstance(plane, np.ndarray) and plane.dtype.isnative for plane in given):
+        wrapped = planes.wrap_arrays([numpy_arrays.as_array(p, "from_planes") for p in given])
+    else:
+        wrapped = [_wrap_plane(plane) for plane in given]
+    return adopt(
+        planes.compose(PixelFormat.parse(fmt), wrapped, color_space), "from_planes", "planes"
+    )
+
+
+def _wrap_plane(plane: Any) -> Placed:
+    if isinstance(plane, Placed):
+        return plane
+    if is_instance(plane, "torch", "Tensor") and not torch_tensors.is_lazy(plane):
+        return torch_tensors.wrap(plane)
+    if isinstance(plane, np.ndarray) and plane.dtype.isnative:
+        return numpy_arrays.wrap(plane)
+    raise BridgeTypeError(
+        f"A plane is a {type(plane).__name__} that cannot be viewed. Pass ndarrays in the "
+        "machine's byte order, torch tensors or Tensors."
+    )
+
+
+def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
+    """Copy a flat sequence of numbers into a new tensor."""
+    values = _as_values(data, None if dtype is None else TensorDType.parse(dtype))
+    flat = describe(values.dtype, (values.size,))
+    desc = describe(values.dtype, resolve_shape(flat, [shape]))
+    placement = _placement(memory)
+    return _copy_array(values.reshape(desc.shape), desc, "from_vector", "vector", None, placement)
+
+
+def _as_values(data: Any, dtype: TensorDType | None) -> Array:
+    typed = isinstance(data, (np.ndarray, bytes, bytearray, memoryview, stdlib_array.array))
+    try:
+        values = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
+        if dtype is None and not typed:
+            small = values.dtype.kind == "i" and np.array_equal(values, values.astype(np.int32))
+            dtype = TensorDType.Float32 if values.dtype.kind == "f" else None
+            dtype = TensorDType.Int32 if small else dtype
+        wanted = dtype or TensorDType.parse(values.dtype)
+        if not wanted.in_numpy:
+            raise TypeError(f"NumPy has no {wanted.label}; call to({wanted.label!r}) afterwards")
+        converted = values.astype(wanted.carrier, copy=False) if dtype else values
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BridgeTypeError(
+            f"from_vector cannot read this {type(data).__name__} ({error}). Pass numbers."
+        ) from None
+    if dtype and dtype.is_integer and not np.array_equal(converted, values):
+        raise BridgeValueError(f"Some values do not fit {dtype.label}. Give a wider dtype.")
+    return converted
+
+
+def from_text(text: Any) -> Placed:
+    """Encode a string as UTF-8."""
+    try:
+        encoded = np.frombuffer(as_instance(text, str, "text").encode(), np.uint8)
+    except UnicodeEncodeError as error:
+        raise BridgeValueError(f"The text has no UTF-8 form ({error}). Remove that part.") from None
+    desc = describe("uint8", encoded.shape, semantic=Semantic(text=TextSpec()))
+    return _copy_array(encoded, desc, "from_text", "str")

@@ -1,0 +1,109 @@
+"""Quantisation: real = (int - zero_point) * scale, with torch's rounding."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.errors import BridgeValueError
+from neat_bridge.memory.placed import Placed, allocate
+from neat_bridge.model.description import Description
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.semantic import QuantSpec
+from neat_bridge.model.validation import validate
+from neat_bridge.ops.copying import pieces
+from neat_bridge.ops.steps import Step, run
+
+_INTEGERS = (TensorDType.Int8, TensorDType.UInt8, TensorDType.Int16)
+
+
+def quantize(source: Placed, scale: Any, zero_point: Any, axis: Any, dtype: Any) -> Placed:
+    """Turn real values into integers, and label them with the way back."""
+    desc, dtype, spec = source.desc, TensorDType.parse(dtype), _as_spec(scale, zero_point, axis)
+    if dtype not in _INTEGERS or not desc.dtype.is_float:
+        raise BridgeValueError(
+            f"quantize takes floats to int8, uint8 or int16, not {desc.dtype.label} to "
+            f"{dtype.label}. Call to('float32') first, or give one of those."
+        )
+    _require_addressable(desc, spec)
+    target = desc._replace(dtype=dtype, semantic=replace(desc.semantic, quant=spec)).packed()
+    return run(
+        source, [Step(ConversionKind.Convert, "quantize", desc, validate(target), _quantize)]
+    )
+
+
+def dequantize_step(desc: Description, operation: str = "dequantize") -> Step:
+    """Decide the way from quantised integers to float32."""
+    if desc.semantic.quant is None:
+        raise BridgeValueError(
+            f"{desc} has no scale and zero point. Give them with "
+            "relabel(semantic=nb.Semantic(quant=nb.QuantSpec(scale, zero_point)))."
+        )
+    _require_addressable(desc, desc.semantic.quant)
+    semantic = replace(
+        desc.semantic, quant=None, tokens=None, text=None, encoded=None, byte_stream=None
+    )
+    if desc.fmt.traits.is_yuv:
+        semantic = replace(semantic, image=None)
+    target = desc._replace(dtype=TensorDType.Float32, semantic=semantic).packed()
+    return Step(ConversionKind.Convert, operation, desc, target, _dequantize)
+
+
+def dequantize(source: Placed) -> Placed:
+    """Turn quantised integers into float32."""
+    return run(source, [dequantize_step(source.desc)])
+
+
+def _as_spec(scale: Any, zero_point: Any, axis: Any) -> QuantSpec:
+    if isinstance(scale, QuantSpec):
+        return scale
+
+    def is_many(value: Any) -> bool:
+        return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+
+    fields = {"scales" if is_many(scale) else "scale": scale}
+    fields["zero_points" if is_many(zero_point) else "zero_point"] = zero_point
+    return QuantSpec(axis=axis, **fields)
+
+
+def _require_addressable(desc: Description, spec: QuantSpec) -> None:
+    if desc.semantic.tess and spec.axis >= 0:
+        raise BridgeValueError(
+            f"{desc} is tiled, so it has no axis {spec.axis} to scale along. Call detessellate()."
+        )
+
+
+def _parameters(spec: QuantSpec | None, values: Any) -> tuple[Any, Any]:
+    """Return float32 scales and zero points, broadcast to the shape of `values`."""
+    assert spec is not None
+    shape = [-1 if axis == spec.axis else 1 for axis in range(values.ndim)]
+    scale, zero = (
+        torch.tensor(many or one, dtype=torch.float32, device=values.device).view(shape)
+        for many, one in ((spec.scales, spec.scale), (spec.zero_points, spec.zero_point))
+    )
+    return scale, zero
+
+
+def _quantize(source: Placed, target: Description) -> Placed:
+    result = allocate(target)
+    values, span = result.tensor(write=True), np.iinfo(target.dtype.carrier)
+    scale, zero = _parameters(target.semantic.quant, values)
+    # torch multiplies by the float32 reciprocal; dividing rounds some ties the other way.
+    inverse, zero = scale.reciprocal().expand(values.shape), zero.expand(values.shape)
+    for index, piece in pieces(source):
+        levels = (piece.float() * inverse[index]).nan_to_num_().round_().add_(zero[index])
+        values[index].copy_(levels.clamp_(span.min, span.max))
+    return result
+
+
+def _dequantize(source: Placed, target: Description) -> Placed:
+    result = allocate(target)
+    values = result.tensor(write=True)
+    scale, zero = (p.expand(values.shape) for p in _parameters(source.desc.semantic.quant, values))
+    for index, piece in pieces(source):
+        values[index].copy_(piece).sub_(zero[index]).mul_(scale[index])
+    return result

@@ -1,0 +1,82 @@
+"""Steps: conversions that are decided first, approved together, and only then run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from neat_bridge.conversion.gate import approve, convert
+from neat_bridge.conversion.kinds import ConversionCost, ConversionKind, estimate_conversion_cost
+from neat_bridge.memory.placed import Placed
+from neat_bridge.model.description import Description
+
+Work = Callable[[Placed, Description], Placed]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One conversion that has been decided and not yet run. It holds no data.
+
+    Attributes:
+        kind: Its class.
+        operation: The name under which it is traced.
+    """
+
+    kind: ConversionKind
+    operation: str
+    source: Description = field(repr=False)
+    target: Description = field(repr=False)
+    work: Work = field(default=Placed.viewed, repr=False, compare=False)
+
+    @property
+    def cost(self) -> ConversionCost:
+        """The bytes that it will write, and its compute class."""
+        return estimate_conversion_cost(self.kind, self.target.nbytes)
+
+    @property
+    def src_desc(self) -> str:
+        """What it reads, as its trace entry will say."""
+        return str(self.source)
+
+    @property
+    def dst_desc(self) -> str:
+        """What it makes, as its trace entry will say."""
+        return str(self.target)
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} ({self.operation}): {self.source} -> {self.target}"
+
+
+def run(source: Placed, steps: Sequence[Step], copy: bool | None = None) -> Placed:
+    """Approve every step, and then run them in order. `copy=False` refuses any that copies."""
+    for step in steps:
+        approve(step.kind, step.operation, step.source, step.target, copy)
+    for step in steps:
+        with convert(step.kind, step.operation, step.source, step.target):
+            source = step.work(source, step.target)
+    return source
+
+
+def result_of(desc: Description, steps: Sequence[Step]) -> Description:
+    """Return what `desc` will be after `steps`."""
+    return steps[-1].target if steps else desc
+
+
+def from_view(desc: Description, steps: Sequence[Step]) -> list[Step]:
+    """Take steps that were decided for a view of `desc`, and make the view part of the first."""
+    first = steps[0]
+
+    def work(source: Placed, target: Description) -> Placed:
+        return first.work(source.viewed(first.source), target)
+
+    return [replace(first, source=desc, work=work), *steps[1:]]
+
+
+def show(
+    source: Placed, target: Description, operation: str, kind: ConversionKind = ConversionKind.View
+) -> Placed:
+    """Put another description on the same memory. If it is the same one, nothing happens."""
+    if target == source.desc:
+        return source
+    with convert(kind, operation, source.desc, target):
+        return source.viewed(target)
