@@ -42,6 +42,16 @@ def convert(
     return _Recorded(scope, (kind, operation, source, target))
 
 
+def pass_view(operation: str, source: Side, target: Side) -> None:
+    """Take through the gate a View that has no work to time. No policy refuses one.
+
+    It records what `convert` would, and spares each hand-off the cost of a `with` block.
+    """
+    if SCOPE.get().collectors:
+        with convert(ConversionKind.View, operation, source, target):
+            pass
+
+
 def approve(
     kind: ConversionKind, operation: str, source: Side, target: Side, copy: bool | None = None
 ) -> None:

@@ -48,25 +48,27 @@ def describe_array(
 ) -> tuple[Description, bool]:
     """Describe an array within the bytes that it spans.
 
-    The flag tells whether the array, as it is, is what the description would give back.
+    The flag tells whether the array itself can be handed on: its dtype is the one described, and
+    no stride is negative or had to be replaced.
     """
     offset = -extent(shape, strides, dtype.itemsize)[0]
     labels: dict[str, Any] = {"layout": layout, "fmt": fmt, "color_space": color_space}
     desc = describe(dtype, shape, strides, offset, read_only=not writable, **labels)
-    return desc, desc.strides == strides and dtype == desc.dtype.carrier
+    return desc, not offset and desc.strides == strides and dtype == desc.dtype.carrier
 
 
-def place(array: Array, desc: Description, as_described: bool) -> Placed:
-    """Put a description on the bytes that `array` spans, and hold on to the array."""
-    return Placed(ArrayBuffer(array, desc if as_described else None), desc)
+def place(array: Array, desc: Description, ready: bool = False) -> Placed:
+    """Put what `describe_array` gave on the bytes that `array` spans, and hold on to the array."""
+    return Placed(ArrayBuffer(array, desc, ready), desc)
 
 
 def wrap(array: Array, layout: Any = None, fmt: Any = None) -> Placed:
     """Wrap an array as it lies. Its bytes are taken to be in the machine's order."""
     layout = None if layout is None else TensorLayout.parse(layout)
     fmt = None if fmt is None else PixelFormat.parse(fmt)
-    form = (array.dtype, array.shape, array.strides, array.flags.writeable)
-    return place(array, *describe_array(*form, layout, fmt))
+    writable = array.flags.writeable
+    desc, ready = describe_array(array.dtype, array.shape, array.strides, writable, layout, fmt)
+    return place(array, desc, ready)
 
 
 def unwrap(source: Placed) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from neat_bridge._lazy import cv2
 from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.interop.numpy_arrays import describe_array
+from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description, Plane
 from neat_bridge.model.dtype import TensorDType
@@ -30,10 +31,10 @@ def describe_mat(
     shape: Ints,
     strides: Ints,
     writable: bool,
-    fmt: PixelFormat | None,
-    color_space: str | None,
+    fmt: PixelFormat | None = None,
+    color_space: str | None = None,
 ) -> tuple[Description, bool]:
-    """Describe a Mat, as `describe_array` does an array. A planar one needs `holds_planes`."""
+    """Describe a Mat, as `describe_array` does an array. It must pass `has_view`."""
     if len(shape) not in (2, 3):
         raise BridgeValueError(
             f"A Mat has the shape (height, width) or (height, width, channels), not {shape}. "
@@ -47,12 +48,13 @@ def describe_mat(
     return describe_array(dtype, shape, strides, writable, layout, fmt, color_space)
 
 
-def holds_planes(shape: Ints, strides: Ints, itemsize: int, fmt: PixelFormat) -> bool:
-    """Tell whether each plane in a 3h/2 x w Mat has a single row stride.
+def has_view(mat: Array, fmt: PixelFormat | None) -> bool:
+    """Tell whether a Mat can be described as it lies.
 
     I420 puts two chroma rows in each row of the Mat, so padding makes their spacing uneven.
     """
-    return len(fmt.traits.planes) != 3 or is_packed(shape, strides, itemsize)
+    three_planes = fmt is not None and len(fmt.traits.planes) == 3
+    return mat.dtype.isnative and (mat.flags.c_contiguous or not three_planes)
 
 
 def _split_planes(rows: Description, fmt: PixelFormat, color_space: str | None) -> Description:

@@ -48,15 +48,15 @@ class OwnedBuffer(TensorBuffer):
 class ArrayBuffer(TensorBuffer):
     """The bytes that an ndarray spans. Their address is worked out only if someone needs it.
 
-    `desc` is the description, if any, that the array itself can be handed back for.
+    `ready` says that the array itself can be handed back wherever `desc` is asked for.
     """
 
-    def __init__(self, array: Array, desc: Description | None) -> None:
+    def __init__(self, array: Array, desc: Description, ready: bool = False) -> None:
         # A view of our own, since the caller can still change the shape and flags of theirs.
         self._array = array.view()
         self._holder = array
-        self._desc = desc
-        self._read_only = desc.read_only if desc else not array.flags.writeable
+        self._desc = desc if ready else None
+        self._read_only = desc.read_only
 
     @property
     def size_bytes(self) -> int:

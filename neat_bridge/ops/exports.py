@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from neat_bridge.conversion.gate import convert
+from neat_bridge.conversion.gate import convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.interop import dlpack, numpy_arrays
@@ -68,7 +68,7 @@ def _writable_tensor(source: Placed) -> Any:
 
 def dlpack_device(source: Placed) -> tuple[int, int]:
     """Return DLPack's code for the device. One that only `map` reaches is an extension device."""
-    if source.on_host:
+    if source.desc.device is CPU or source.on_host:
         return dlpack.HOST
     if source.on_torch_device:
         kind, index = source.parts()[0].storage.holder.__dlpack_device__()
@@ -79,15 +79,11 @@ def dlpack_device(source: Placed) -> tuple[int, int]:
 def to_dlpack(source: Placed, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> Any:
     """Export a capsule. Every refusal is a BufferError: consumers retry after a TypeError."""
     desc = source.desc
-    if (
-        stream is dl_device is copy is None
-        and max_version == (1, 0)
-        and desc.dtype.in_numpy
-        and (array := source.storage._ready_array(desc)) is not None
-        and source.has_plain_strides()
-    ):
+    if stream is dl_device is copy is None and max_version == (1, 0):
         # The commonest hand-off of all, an imported array passed straight on, needs no decisions.
-        with convert(_VIEW, "__dlpack__", desc, "DLPack"):
+        array = source.storage._ready_array(desc)
+        if array is not None and (array.itemsize == 1 or source.has_plain_strides()):
+            pass_view("__dlpack__", desc, "DLPack")
             return array.__dlpack__(max_version=max_version)
     desc.require_dense("DLPack")
     try:

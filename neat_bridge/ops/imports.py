@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from neat_bridge._lazy import is_instance
-from neat_bridge.conversion.gate import approve, convert
+from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop import dlpack, numpy_arrays, opencv, planes, torch_tensors
+from neat_bridge.interop.numpy_arrays import place
+from neat_bridge.interop.opencv import describe_mat
 from neat_bridge.memory import owner
 from neat_bridge.memory.backends import resolve_device
 from neat_bridge.memory.owner import Array
@@ -28,8 +30,10 @@ from neat_bridge.model.strides import packed_strides
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.views import resolve_shape
 
-# Looking a member up on its enum costs as much as a call, and this is the hot path.
-_VIEW, _PACK, _TRANSFER = ConversionKind.View, ConversionKind.Pack, ConversionKind.Transfer
+# Compared by identity on the hot path; an equal string merely takes the longer way.
+_AUTO = "auto"
+_NDARRAY = np.ndarray
+_PACK, _TRANSFER = ConversionKind.Pack, ConversionKind.Transfer
 
 
 def adopt(
@@ -43,8 +47,8 @@ def adopt(
     desc = wrapped.desc
     moves = device is not None and device != desc.device
     if not (copy or moves):
-        with convert(_VIEW, operation, origin, desc):
-            return wrapped
+        pass_view(operation, origin, desc)
+        return wrapped
     target = desc.packed()._replace(device=device or desc.device)
     with convert(_TRANSFER if moves else _PACK, operation, origin, target):
         return copy_into(allocate(target), wrapped)
@@ -119,22 +123,25 @@ def from_cv_mat(
     mat: Any, fmt: Any, memory: Any, color_space: Any, operation: str = "from_cv_mat"
 ) -> Placed:
     """Import what OpenCV gave: an ndarray or a UMat."""
+    if type(mat) is _NDARRAY and fmt is color_space is None and memory is _AUTO:
+        # A frame straight from a capture loop: nothing to parse, and nothing to decide.
+        desc, ready = describe_mat(mat.dtype, mat.shape, mat.strides, mat.flags.writeable)
+        if ready:
+            pass_view(operation, "cv2.Mat", desc)
+            return place(mat, desc, True)
     fmt = None if fmt is None else PixelFormat.parse(fmt)
-    color_space = None if color_space is None else parse_color_space(color_space)
-    device = None if type(memory) is str and memory == "auto" else _placement(memory)
-    if type(mat) is not np.ndarray:
-        if is_instance(mat, "cv2", "UMat"):
-            return _download(mat, fmt, color_space, device, operation)
-        mat = numpy_arrays.as_array(mat, operation)
-    dtype, shape, strides = mat.dtype, mat.shape, mat.strides
-    if dtype.isnative and (fmt is None or opencv.holds_planes(shape, strides, dtype.itemsize, fmt)):
-        desc, ready = opencv.describe_mat(
-            dtype, shape, strides, mat.flags.writeable, fmt, color_space
-        )
-        return adopt(numpy_arrays.place(mat, desc, ready), operation, "cv2.Mat", None, device)
-    tight = packed_strides(shape, dtype.itemsize)
-    desc, _ = opencv.describe_mat(dtype, shape, tight, True, fmt, color_space)
-    return _copy_array(mat, desc, operation, "cv2.Mat", None, device)
+    color_space, device = parse_color_space(color_space) or None, _placement(memory)
+    if is_instance(mat, "cv2", "UMat"):
+        return _download(mat, fmt, color_space, device, operation)
+    mat = numpy_arrays.as_array(mat, operation)
+    if not opencv.has_view(mat, fmt):
+        tight = packed_strides(mat.shape, mat.itemsize)
+        desc, _ = describe_mat(mat.dtype, mat.shape, tight, True, fmt, color_space)
+        return _copy_array(mat, desc, operation, "cv2.Mat", None, device)
+    desc, ready = describe_mat(
+        mat.dtype, mat.shape, mat.strides, mat.flags.writeable, fmt, color_space
+    )
+    return adopt(place(mat, desc, ready), operation, "cv2.Mat", None, device)
 
 
 def from_cv_mat_view(mat: Any, fmt: Any, read_only: bool) -> Placed:
@@ -143,8 +150,7 @@ def from_cv_mat_view(mat: Any, fmt: Any, read_only: bool) -> Placed:
     fmt = None if fmt is None else PixelFormat.parse(fmt)
     if not read_only:
         owner.require_writable(array, "read_only is False, but the Mat")
-    even = fmt is None or opencv.holds_planes(array.shape, array.strides, array.itemsize, fmt)
-    if not (even and array.dtype.isnative):
+    if not opencv.has_view(array, fmt):
         raise BridgeValueError(
             "A byte-swapped Mat, or an I420 one with padded rows, has no view. "
             "from_cv_mat() takes it with one copy."
@@ -162,11 +168,11 @@ def _download(
 ) -> Placed:
     dtype, shape = opencv.probe_umat(umat)
     tight = packed_strides(shape, dtype.itemsize)
-    desc, _ = opencv.describe_mat(dtype, shape, tight, True, fmt, color_space)
+    desc, _ = describe_mat(dtype, shape, tight, True, fmt, color_space)
     if device not in (None, CPU):
         approve(_TRANSFER, operation, desc, desc._replace(device=device))
     with convert(_TRANSFER, operation, "cv2.UMat", desc):
-        host = numpy_arrays.place(umat.get(), desc, False)
+        host = place(umat.get(), desc)
     return host if device in (None, CPU) else adopt(host, operation, str(desc), None, device)
 
 

@@ -40,17 +40,14 @@ def with_format(desc: Description, fmt: PixelFormat, color_space: str = "") -> D
     if fmt is desc.fmt:
         return desc.packed()
     _check_convertible(desc, fmt)
-    labels = {label: desc.shape[axis] for axis, label in enumerate(desc.axes)}
-    if fmt.traits.planes or (
-        fmt is PixelFormat.GRAY8 and desc.axes in (TensorLayout.HW.axes, TensorLayout.HWC.axes)
-    ):
+    # OpenCV's grey and planar frames have no channel axis.
+    flat = fmt is PixelFormat.GRAY8 and desc.axes in ((H, W), (H, W, C))
+    if flat or fmt.traits.planes:
         axes = TensorLayout.HW.axes
+        shape = tuple(desc.shape[desc.axes.index(label)] for label in axes)
     else:
-        axes = desc.axes if C in labels else (*desc.axes, C)
-    shape = tuple(
-        fmt.traits.channels if label is C else labels[label] if label in (H, W) else desc.shape[i]
-        for i, label in enumerate(axes)
-    )
+        axes = desc.axes if C in desc.axes else (*desc.axes, C)
+        shape = tuple(fmt.traits.channels if a is C else desc.shape[i] for i, a in enumerate(axes))
     old = desc.semantic
     inherited = old.image.color_space if old.image else ""
     if fmt.traits.is_yuv and not desc.fmt.traits.is_yuv:
