@@ -1,6 +1,7 @@
 """Frames between OpenCV, NumPy and PyTorch with no hidden copy."""
 
 from neat_bridge import collate as _collate
+from neat_bridge import samples
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import (
     ConversionCost,
@@ -11,6 +12,7 @@ from neat_bridge.conversion.kinds import (
     estimate_conversion_cost,
 )
 from neat_bridge.conversion.scopes import policy, stage, trace
+from neat_bridge.environment import __version__, info
 from neat_bridge.errors import (
     BridgeError,
     BridgeIndexError,
@@ -122,15 +124,18 @@ __all__ = [
     "TessSpec",
     "TextSpec",
     "TokensSpec",
+    "__version__",
     "adapt",
     "bind_device",
     "conversion_allowed",
     "estimate_conversion_cost",
     "get_limits",
+    "info",
     "make_cpu_external_storage",
     "make_cpu_owned_storage",
     "plan",
     "policy",
+    "samples",
     "set_limits",
     "stage",
     "trace",
