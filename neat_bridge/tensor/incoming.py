@@ -8,7 +8,7 @@ from typing import Any, Self
 from neat_bridge.model.device import TensorMemory
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.layout import TensorLayout
-from neat_bridge.ops import imports
+from neat_bridge.ops import decoded, imports
 from neat_bridge.tensor.described import Described
 
 
@@ -112,6 +112,42 @@ class Incoming(Described):
         """
         given = [plane._placed if isinstance(plane, Described) else plane for plane in planes]
         return cls._of(imports.from_planes(fmt, given, color_space))
+
+    @classmethod
+    def from_av(cls, frame: Any, color_space: str | None = None) -> Self:
+        """Wrap the planes of a PyAV frame where they lie, with its colour tags and its time.
+
+        The tensor is read-only, since the decoder predicts later frames from this memory. A
+        rotation tag is not applied; `Capture` does that.
+
+        Args:
+            frame: An `av.VideoFrame`.
+            color_space: How to read the samples, in place of the frame's own tags.
+        """
+        return cls._of(decoded.from_av(frame, color_space))
+
+    @classmethod
+    def from_pil(cls, image: Any) -> Self:
+        """Copy a PIL image into a new GRAY8, RGB or RGBA tensor.
+
+        The modes L, RGB, RGBA, I;16, I and F keep their values and their type (a Pack). Pillow
+        converts the others, such as P and CMYK, and alpha is kept (a Convert). An EXIF orientation
+        is not applied; `PIL.ImageOps.exif_transpose` does that.
+        """
+        return cls._of(decoded.from_pil(image))
+
+    @classmethod
+    def from_gst_sample(cls, sample: Any, color_space: str | None = None) -> Self:
+        """Wrap a GStreamer sample of raw video, read-only, with its colour tags and its time.
+
+        The buffer stays mapped until the last view of it dies, even if the pipeline goes first.
+        It is a View, unless one plane is split over several memories: joining them is a Pack.
+
+        Args:
+            sample: A `Gst.Sample`, as an appsink gives.
+            color_space: How to read the samples, in place of the colorimetry in the caps.
+        """
+        return cls._of(decoded.from_gst_sample(sample, color_space))
 
     @classmethod
     def from_vector(

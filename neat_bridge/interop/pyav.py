@@ -1,0 +1,128 @@
+"""PyAV frames."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from neat_bridge._lazy import is_instance
+from neat_bridge.errors import BridgeTypeError, BridgeValueError, ExchangeError
+from neat_bridge.interop.raw_video import (
+    RawFormat,
+    describe_frame,
+    name_color_space,
+    plane_extents,
+)
+from neat_bridge.memory import owner
+from neat_bridge.memory.placed import Placed
+from neat_bridge.memory.scattered import ScatteredBuffer
+from neat_bridge.memory.storage import TensorBuffer
+from neat_bridge.model.formats import PixelFormat, parse_color_space
+
+_F = PixelFormat
+FORMATS = {
+    "yuv420p": RawFormat(_F.I420),
+    "yuv422p": RawFormat(_F.I422),
+    "yuv444p": RawFormat(_F.I444),
+    "yuvj420p": RawFormat(_F.I420),
+    "yuvj422p": RawFormat(_F.I422),
+    "yuvj444p": RawFormat(_F.I444),
+    "nv12": RawFormat(_F.NV12),
+    "nv21": RawFormat(_F.NV21),
+    "yuyv422": RawFormat(_F.YUYV),
+    "uyvy422": RawFormat(_F.UYVY),
+    "p010le": RawFormat(_F.P010),
+    "yuv420p10le": RawFormat(_F.I420P10),
+    "yuv422p10le": RawFormat(_F.I422P10),
+    "yuv444p10le": RawFormat(_F.I444P10),
+    "gray": RawFormat(_F.GRAY8),
+    "gray16le": RawFormat(_F.GRAY8, wide=True),
+    "rgb24": RawFormat(_F.RGB),
+    "bgr24": RawFormat(_F.BGR),
+    "rgba": RawFormat(_F.RGBA),
+    "bgra": RawFormat(_F.BGRA),
+    "argb": RawFormat(_F.BGRA, first=3, backwards=True),
+    "abgr": RawFormat(_F.RGBA, first=3, backwards=True),
+    "rgb0": RawFormat(_F.RGB, padded=True),
+    "bgr0": RawFormat(_F.BGR, padded=True),
+    "0rgb": RawFormat(_F.RGB, padded=True, first=1),
+    "0bgr": RawFormat(_F.BGR, padded=True, first=1),
+    "rgb48le": RawFormat(_F.RGB, wide=True),
+    "bgr48le": RawFormat(_F.BGR, wide=True),
+    "rgba64le": RawFormat(_F.RGBA, wide=True),
+    "bgra64le": RawFormat(_F.BGRA, wide=True),
+}
+
+# By the matrix codes of ITU-T H.273. FCC (4) and SMPTE 240M (7) go to their near neighbours.
+# 0 is RGB, which on a YUV frame is a tag left over from an earlier conversion.
+_MATRICES = {0: "", 1: "bt709", 2: "", 3: "", 4: "bt601", 5: "bt601", 6: "bt601"}
+_MATRICES |= {7: "bt709", 9: "bt2020"}
+_OTHER_MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 14: "ICtCp"}
+_FULL_RANGE = 2
+
+
+class _PlaneBuffer(TensorBuffer):
+    _read_only = True
+
+    def __init__(self, frame: Any, address: int, size: int, keepalive: object) -> None:
+        self._holder, self._size = frame, size
+        self._bytes = owner.wrap_pointer(address, size, writable=False, keepalive=keepalive)
+
+
+def wrap(frame: Any, color_space: Any = None) -> Placed:
+    """Wrap a frame's planes where they lie. Read-only: the decoder predicts from them."""
+    raw = _format_of(frame)
+    size, planes = (frame.height, frame.width), frame.planes
+    if not (all(size) and planes and planes[0].buffer_ptr):
+        raise BridgeValueError(f"{frame!r} has no pixels. Pass a frame that a decoder gave.")
+    pitches = tuple(plane.line_size for plane in planes)
+    extents = plane_extents(raw, size, pitches)
+    space = _color_space(frame, raw) if color_space is None else parse_color_space(color_space)
+    desc = describe_frame(raw, size, pitches, tuple(-low for low, _ in extents), True, space)
+    keepalive = frame, _reference(planes[0])
+    parts: dict[str, TensorBuffer] = {
+        role.label: _PlaneBuffer(frame, plane.buffer_ptr + low, high - low, keepalive)
+        for role, plane, (low, high) in zip(raw.roles, planes, extents, strict=True)
+    }
+    storage = ScatteredBuffer(parts, holder=frame) if len(parts) > 1 else parts.popitem()[1]
+    return Placed(storage, desc._replace(timestamp=frame.time))
+
+
+def _reference(plane: Any) -> object:
+    """Return a reference of our own to the frame's buffers, where PyAV offers one.
+
+    `frame.make_writable()` moves the frame to new buffers and lets go of the old ones.
+    """
+    with contextlib.suppress(
+        AttributeError, BufferError, NotImplementedError, TypeError, ValueError
+    ):
+        return plane.__dlpack__()
+    return None
+
+
+def _format_of(frame: Any) -> RawFormat:
+    if not is_instance(frame, "av", "VideoFrame"):
+        raise BridgeTypeError(
+            f"from_av takes an av.VideoFrame, and was given a {type(frame).__name__}. "
+            "Pass a frame from container.decode(video=0)."
+        )
+    name = frame.format.name
+    if name not in FORMATS:
+        raise ExchangeError(
+            f"PyAV's pixel format {name!r} cannot be wrapped. Convert the frame first, as in "
+            "frame.reformat(format='rgb24')."
+        )
+    return FORMATS[name]
+
+
+def _color_space(frame: Any, raw: RawFormat) -> str:
+    if not raw.fmt.traits.is_yuv:
+        return ""
+    code = int(frame.colorspace)
+    if code not in _MATRICES:
+        raise ExchangeError(
+            f"The frame's colour matrix is {_OTHER_MATRICES.get(code, f'number {code}')}, which "
+            "is not supported. If that tag is wrong, pass color_space=, such as 'bt709'."
+        )
+    full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
+    return name_color_space(_MATRICES[code], full)
