@@ -2,6 +2,7 @@
 
 from neat_bridge import collate as _collate
 from neat_bridge import samples
+from neat_bridge.auditing import AuditFinding, AuditLine, AuditLog, audit, load_ipython_extension
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import (
     ConversionCost,
@@ -66,6 +67,9 @@ Storage = TensorBuffer
 
 __all__ = [
     "AudioSpec",
+    "AuditFinding",
+    "AuditLine",
+    "AuditLog",
     "BridgeError",
     "BridgeIndexError",
     "BridgeTypeError",
@@ -126,11 +130,13 @@ __all__ = [
     "TokensSpec",
     "__version__",
     "adapt",
+    "audit",
     "bind_device",
     "conversion_allowed",
     "estimate_conversion_cost",
     "get_limits",
     "info",
+    "load_ipython_extension",
     "make_cpu_external_storage",
     "make_cpu_owned_storage",
     "plan",

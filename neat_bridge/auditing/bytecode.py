@@ -1,0 +1,82 @@
+"""Tell what a frame's current instruction is doing. Bytecode is there even when source is not."""
+
+from __future__ import annotations
+
+import dis
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+_OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
+_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
+_CALL_SET_UP = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL"})
+_ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+_GLOBALS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
+
+
+class Activity(NamedTuple):
+    """The dotted name that is being called, or a word for any other operation, and its keywords.
+
+    `np.random.rand(3)` has the path ("np", "random", "rand"). A first part of "" stands for what is
+    no global name: `f(x).astype(t)` has ("", "astype"), and `a / b` has ("", "divide").
+    """
+
+    path: tuple[str, ...]
+    keywords: tuple[str, ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def activity(code: CodeType, offset: int) -> Activity:
+    """Return what the instruction at `offset` does."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    at = max(number for number, step in enumerate(steps) if number == 0 or step.offset <= offset)
+    # Python 3.11 makes a warmed-up call of a builtin from the instruction before the call.
+    at += steps[at].opname == "PRECALL"
+    step = steps[at]
+    if step.opname in _CALLS:
+        return Activity(_callee(steps, at), _keywords(code, steps, at))
+    if step.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or step.argrepr == "[]":
+        return Activity(("", "index"))
+    if step.opname == "BINARY_OP":
+        return Activity(("", _OPERATORS.get(step.argrepr.rstrip("="), "arithmetic")))
+    return Activity(("", "compare" if step.opname == "COMPARE_OP" else "expression"))
+
+
+def _keywords(code: CodeType, steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
+    before = steps[call - 1 - (steps[call - 1].opname == "PRECALL")]
+    if before.opname == "KW_NAMES" or steps[call].opname == "CALL_KW":
+        return tuple(code.co_consts[before.arg or 0])
+    return ()
+
+
+def _callee(steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
+    """Walk back over the arguments, by their effect on the stack, to what loaded the function."""
+    # With the call's result at depth 1, the function and its `self` fill the first two places.
+    depth = 1
+    depth_at: dict[int, int] = {}
+    for number in range(call, -1, -1):
+        step = steps[number]
+        if number < call and depth <= 2 and step.opname not in _CALL_SET_UP and not _jumps(step):
+            return _dotted(steps, number)
+        jumps = _jumps(step) and step.argval in depth_at
+        after = depth_at[step.argval] if jumps else depth
+        depth = depth_at[step.offset] = after - dis.stack_effect(step.opcode, step.arg, jump=jumps)
+    return ("", "call")
+
+
+def _jumps(step: dis.Instruction) -> bool:
+    return step.opcode in dis.hasjrel
+
+
+def _dotted(steps: list[dis.Instruction], last: int) -> tuple[str, ...]:
+    names: list[str] = []
+    while steps[last].opname in _ATTRIBUTES:
+        names.insert(0, steps[last].argval)
+        last -= 1
+    root = steps[last]
+    if root.opname in _GLOBALS:
+        return (root.argval, *names)
+    if names:
+        return ("", *names)
+    is_local = root.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and isinstance(root.argval, str)
+    return ("", root.argval if is_local else "call")

@@ -1,0 +1,116 @@
+"""What an audit finds: one copy as it happens, and the sums for each line of source."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from neat_bridge.conversion.kinds import ConversionKind
+
+
+class Hint(enum.Enum):
+    """Something that only a call's arguments show, and that advice depends on."""
+
+    ArrayCouldBeShared = enum.auto()
+    BatchOfOne = enum.auto()
+    FromFloat64 = enum.auto()
+    OnlyPermuted = enum.auto()
+    SameMode = enum.auto()
+
+
+class Copy(NamedTuple):
+    """One observation. `kind` is None where only an allocation was seen."""
+
+    library: str
+    operation: str
+    kind: ConversionKind | None
+    size: int
+    source: str = ""
+    target: str = ""
+    hint: Hint | None = None
+
+
+class Site(NamedTuple):
+    """The user's line behind a copy, and the other library that it called on the way, if any."""
+
+    file: str
+    line: int
+    via: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AuditFinding:
+    """Every run of one operation on one line.
+
+    Attributes:
+        operation: Its name, such as "astype".
+        kind: Its class, or None where only an allocation was seen, which may not be a copy.
+        library: "torch", "numpy", "opencv", "pillow" or "neat_bridge".
+        via: The library that the line called and that ran the operation, or "" for a direct call.
+        calls: How many times it wrote new memory.
+        size_bytes: The bytes written, or allocated, by all those calls.
+        stages: The first few labels of `stage` blocks that it ran under.
+    """
+
+    operation: str
+    kind: ConversionKind | None
+    library: str
+    via: str
+    calls: int
+    size_bytes: int
+    stages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AuditLine:
+    """One line of source that copies or allocates.
+
+    Attributes:
+        file: The path of its file, or the name of its notebook cell.
+        line: Its number, from 1.
+        source: Its text, or "" if Python does not have it.
+        findings: What it did, largest first.
+        advice: How to avoid a copy here, or "" if no pattern is known.
+    """
+
+    file: str
+    line: int
+    source: str
+    findings: tuple[AuditFinding, ...]
+    advice: str = ""
+
+    @property
+    def bytes_copied(self) -> int:
+        """Bytes written by this line's copies."""
+        return sum(found.size_bytes for found in self.findings if found.kind is not None)
+
+    @property
+    def bytes_allocated(self) -> int:
+        """Bytes of its further allocations, which are not known to be copies."""
+        return sum(found.size_bytes for found in self.findings if found.kind is None)
+
+    @property
+    def size_bytes(self) -> int:
+        """The sum of the two, by which lines are ranked."""
+        return sum(found.size_bytes for found in self.findings)
+
+
+class Origin(NamedTuple):
+    """What the calls that are summed into one finding have in common."""
+
+    site: Site
+    library: str
+    operation: str
+    kind: ConversionKind | None
+
+
+def names(text: str) -> frozenset[str]:
+    """Return the words of a text as a set of operations' names."""
+    return frozenset(text.split())
+
+
+def kinds_by_name(packs: str, converts: str) -> dict[str, ConversionKind]:
+    """Return the kind of each operation that is named in one of two texts."""
+    kinds = dict.fromkeys(names(packs), ConversionKind.Pack)
+    return kinds | dict.fromkeys(names(converts), ConversionKind.Convert)

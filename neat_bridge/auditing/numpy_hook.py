@@ -1,0 +1,91 @@
+"""NumPy's copies: its allocator gives the bytes, and the running instruction gives the name."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import threading
+import warnings
+from contextlib import ExitStack
+from types import BuiltinFunctionType, FrameType, ModuleType
+
+from neat_bridge.auditing import bytecode, opencv_hook
+from neat_bridge.auditing.findings import Copy, kinds_by_name, names
+from neat_bridge.auditing.frames import AUDITOR, entry_point, owner
+from neat_bridge.auditing.watch import record
+from neat_bridge.conversion.kinds import ConversionKind
+
+try:
+    _allocator: ModuleType | None = importlib.import_module("neat_bridge.auditing._allocator")
+except ImportError:
+    _allocator = None
+
+_PACKS = """
+    array asarray asanyarray ascontiguousarray asfortranarray require copy deepcopy reshape ravel
+    flatten concatenate concat stack hstack vstack dstack column_stack block append insert delete
+    repeat tile roll take take_along_axis compress index
+"""
+_CONVERTS = "astype pad byteswap float16 float32 float64 uint8 uint16 int8 int16 int32 int64"
+_KINDS = kinds_by_name(_PACKS, _CONVERTS)
+# These make new data, or room for it, so that there is nothing that they could have shared.
+_SOURCES = names("""
+    empty zeros ones full empty_like zeros_like ones_like full_like ndarray arange linspace eye
+    identity indices load loadtxt genfromtxt fromfile fromiter read read_array retrieve
+    rand randn randint random random_sample integers normal standard_normal uniform
+""")
+
+
+def on_allocation(address: int, size: int) -> None:
+    """Record a block that NumPy has just allocated for the caller's current instruction."""
+    if opencv_hook.claim(address, size):
+        return
+    frame = sys._getframe().f_back
+    if frame is None or owner(frame.f_code.co_filename) == AUDITOR:
+        return
+    if (copy := _classify(frame, size)) is not None:
+        record(copy, by_allocation=True)
+
+
+def _classify(frame: FrameType, size: int) -> Copy | None:
+    keywords: tuple[str, ...] = ()
+    if (name := entry_point(frame, "numpy")) is None:
+        path, keywords = bytecode.activity(frame.f_code, frame.f_lasti)
+        name, in_opencv = _resolve(frame, path)
+        if in_opencv or (name in opencv_hook.METHODS and "cv2" in sys.modules):
+            return opencv_hook.from_allocation(name, size)
+    if name in _SOURCES:
+        return None
+    kind = ConversionKind.Convert if name in _KINDS and "dtype" in keywords else _KINDS.get(name)
+    return Copy("numpy", name, kind, size)
+
+
+def _resolve(frame: FrameType, path: tuple[str, ...]) -> tuple[str, bool]:
+    """Return the function's own name, whatever it was imported as, and whether it is OpenCV's."""
+    root = frame.f_globals.get(path[0])
+    if isinstance(root, ModuleType):
+        is_random = "random" in (*root.__name__.split("."), *path[1:-1])
+        return "random" if is_random else path[-1], root.__name__.startswith("cv2")
+    if len(path) == 1 and isinstance(root, BuiltinFunctionType):
+        return root.__name__, opencv_hook.is_function(root)
+    return path[-1], type(root).__module__.startswith("cv2")
+
+
+def observe(min_bytes: int | None) -> None:
+    """Be told of allocations of at least this size, wherever `install` is in force."""
+    if _allocator is not None:
+        callback = None if min_bytes is None else on_allocation
+        size = min(min_bytes or 1, sys.maxsize)
+        _allocator.observe(callback, size, threading.main_thread().ident or 0)
+
+
+def install(undo: ExitStack) -> None:
+    """Watch the allocations of the current thread or task until `undo` closes."""
+    if _allocator is not None:
+        undo.callback(_allocator.restore, _allocator.install())
+    else:
+        warnings.warn(
+            "This audit cannot see NumPy's copies, nor OpenCV's copies of its inputs: neat_bridge "
+            "was installed without its C++ extensions. Install a C++17 compiler, then reinstall.",
+            RuntimeWarning,
+            stacklevel=1,
+        )

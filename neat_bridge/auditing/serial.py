@@ -1,0 +1,69 @@
+"""An audit as JSON: a trace's document with one more key, which has a version of its own."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from neat_bridge.auditing.findings import AuditFinding, AuditLine
+from neat_bridge.auditing.table import Summary
+from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.errors import BridgeValueError
+from neat_bridge.model.parsing import as_instance, as_int, check_version
+
+VERSION = 1
+
+
+def _plain(line: AuditLine) -> dict[str, Any]:
+    findings = [asdict(found) | {"kind": found.kind and found.kind.name} for found in line.findings]
+    sizes = {"bytes_copied": line.bytes_copied, "bytes_allocated": line.bytes_allocated}
+    return asdict(line) | sizes | {"findings": findings}
+
+
+def to_json(trace_json: str, summary: Summary) -> str:
+    """Add the lines to a collector's document."""
+    audit = {
+        "version": VERSION,
+        "bytes_allocated": summary.bytes_allocated,
+        "child_processes": summary.child_processes,
+        "lines": [_plain(line) for line in summary.lines],
+    }
+    return json.dumps(json.loads(trace_json) | {"audit": audit}, indent=1)
+
+
+def _texts(fields: Any, *names: str) -> dict[str, Any]:
+    return {name: as_instance(fields[name], str, name) for name in names}
+
+
+def _finding(fields: Any) -> AuditFinding:
+    stages = as_instance(fields["stages"], list, "stages")
+    return AuditFinding(
+        kind=None if fields["kind"] is None else ConversionKind.parse(fields["kind"]),
+        calls=as_int(fields["calls"], "calls", 0),
+        size_bytes=as_int(fields["size_bytes"], "size_bytes", 0),
+        stages=tuple(as_instance(stage, str, "A stage") for stage in stages),
+        **_texts(fields, "operation", "library", "via"),
+    )
+
+
+def _line(fields: Any) -> AuditLine:
+    return AuditLine(
+        line=as_int(fields["line"], "line", 0),
+        findings=tuple(map(_finding, fields["findings"])),
+        **_texts(fields, "file", "source", "advice"),
+    )
+
+
+def from_json(text: str | bytes) -> tuple[list[AuditLine], int]:
+    """Return the lines and the count of child processes, from a valid trace document."""
+    try:
+        audit = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)["audit"]
+        check_version(audit["version"], VERSION, "audit")
+        children = as_int(audit["child_processes"], "child_processes", 0)
+        return [_line(fields) for fields in audit["lines"]], children
+    except (KeyError, TypeError) as error:
+        raise BridgeValueError(
+            f"This is no audit ({type(error).__name__}: {error}). Pass the text of an audit's "
+            "to_json(), or read a plain trace with ConversionTraceCollector.from_json."
+        ) from None

@@ -1,0 +1,48 @@
+"""`audit`: the block in which other libraries' copies are recorded."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from neat_bridge.auditing.findings import Site
+from neat_bridge.auditing.frames import USER, owner
+from neat_bridge.auditing.log import DEFAULT_MAX_ENTRIES, AuditLog
+from neat_bridge.model.parsing import as_int
+
+DEFAULT_MIN_BYTES = 16_000
+
+
+def audit(
+    *, min_bytes: int = DEFAULT_MIN_BYTES, max_entries: int | None = DEFAULT_MAX_ENTRIES
+) -> AbstractContextManager[AuditLog]:
+    """Record the copies that torch, NumPy, OpenCV, Pillow and this library make in a `with` block.
+
+    Each is charged to the nearest line of your own code. Threads that the block starts are
+    followed, audits nest, and every hook is restored when the block ends.
+
+    Args:
+        min_bytes: Ignore NumPy arrays, and OpenCV's input copies, that are smaller than this.
+        max_entries: How many of the latest single entries `log.traces` keeps; None keeps them all.
+            `log.lines` and the totals count every one.
+
+    Returns:
+        A context manager that gives an `AuditLog`.
+    """
+    caller = sys._getframe(1)
+    site = Site(caller.f_code.co_filename, caller.f_lineno)
+    package = owner(site.file)
+    home = USER if package.startswith("<") or package == "neat_bridge" else package
+    return audit_into(AuditLog(max_entries), as_int(min_bytes, "min_bytes", 0), home, site)
+
+
+@contextmanager
+def audit_into(log: AuditLog, min_bytes: int, home: str, fallback: Site) -> Iterator[AuditLog]:
+    """Audit a block, counting the installed package `home` as the user's code too."""
+    # Imported here so that `import neat_bridge` does not pay for the hooks.
+    from neat_bridge.auditing.hooks import watching
+    from neat_bridge.auditing.watch import Watch
+
+    with watching(Watch(log, min_bytes, home, fallback)):
+        yield log

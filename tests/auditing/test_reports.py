@@ -1,0 +1,147 @@
+import json
+import linecache
+import runpy
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import neat_bridge as nb
+from neat_bridge.auditing import AuditLog, audit
+
+SAMPLE = Path(__file__).parent.parent / "samples" / "audit-v1.json"
+MARKUP = "</td></table><script>alert('&lt;')</script><img src=x onerror=alert(1)>"
+STAGE = f'"{MARKUP}\x1b[2J\n'
+SOURCE = f"""\
+import numpy as np, neat_bridge as nb
+frame = np.zeros((200, 300, 3), np.uint8)
+view = frame[::-1]
+for _ in range(4):
+    small = view[:100].copy()
+with nb.stage({STAGE!r}):
+    large = np.array(frame).astype("f4")  # {MARKUP} \x1b[31m é
+scaled = frame[:10] / 2
+"""
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("href", "src")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def script(tmp_path):
+    path = tmp_path / "<b>.py"
+    path.write_text(SOURCE, "utf-8")
+    return path
+
+
+@pytest.fixture
+def log(script):
+    with audit() as log:
+        runpy.run_path(str(script))
+    return log
+
+
+def page_of(log, folder):
+    log.to_html(folder / "page.html")
+    return Page((folder / "page.html").read_text("utf-8"))
+
+
+def test_the_table_lists_the_lines_that_copy_largest_first(log):
+    heading, first, second, advice, third, fourth, total, note = log.report().splitlines()
+    assert heading.split() == ["line", "bytes", "calls", "kind", "library", "operation", "source"]
+    assert first.split()[:7] == ["<b>.py:7", "720.0", "kB", "1", "Convert", "numpy", "astype"]
+    assert second.split()[:6] == ["180.0", "kB", "1", "Pack", "numpy", "array"]
+    assert "np.asarray" in advice
+    assert (
+        " ".join(third.split()) == "<b>.py:5 360.0 kB 4 Pack numpy copy small = view[:100].copy()"
+    )
+    assert fourth.split()[:5] == ["<b>.py:8", "~72.0", "kB", "1", "allocation"]
+    assert total == "total: 1.3 MB in 6 copies on 2 lines"
+    assert note.startswith("~ marks 72.0 kB")
+
+
+def test_source_and_stages_cannot_drive_a_terminal(log):
+    assert "\x1b" not in log.report()
+    assert r"\x1b[2J\n" in log.report()
+
+
+def test_source_and_stages_stay_text_in_html(log, tmp_path):
+    for page in (page_of(log, tmp_path), Page(log._repr_html_())):
+        assert page.tags.isdisjoint({"script", "img", "b", "link"})
+        assert f"# {MARKUP}" in page.text
+        assert f'["{MARKUP}' in page.text
+        assert all(link.startswith("#") for link in page.links)
+
+
+def test_the_page_holds_the_whole_source_unless_the_file_has_changed(log, script, tmp_path):
+    assert "view = frame[::-1]" in page_of(log, tmp_path).text
+    script.write_text("other = 1\n" * 9)
+    linecache.checkcache()
+    text = page_of(log, tmp_path).text
+    assert "other" not in text
+    assert "small = view[:100].copy()" in text
+
+
+def test_json_comes_back_as_an_audit_and_as_a_plain_trace(log):
+    text = log.to_json()
+    again, plain = AuditLog.from_json(text), nb.ConversionTraceCollector.from_json(text)
+    assert (again.lines, again.report(), again.to_json()) == (log.lines, log.report(), text)
+    assert (plain.traces, plain.totals) == (log.traces, log.totals)
+    assert json.loads(text)["audit"]["lines"][0]["findings"][0]["stages"] == [STAGE]
+
+
+def test_the_timeline_has_a_slice_for_each_copy(log, tmp_path):
+    log.to_chrome_trace(tmp_path / "timeline.json")
+    events = json.loads((tmp_path / "timeline.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events][3:5] == ["numpy.copy", f"{STAGE}/numpy.array"]
+    assert sum(event["args"]["bytes_copied"] for event in events) == log.bytes_copied
+
+
+def test_the_kept_sample_of_version_1_opens():
+    log = AuditLog.from_json(SAMPLE.read_bytes())
+    assert [(line.line, line.bytes_copied, line.bytes_allocated) for line in log.lines] == [
+        (6, 0, 5_529_600),
+        (5, 3_456_000, 0),
+        (7, 2_764_800, 0),
+    ]
+    assert log.bytes_copied == 6_220_800
+    assert "OpenCV silently copies" in log.report()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda document: document["audit"].update(version=2), "Upgrade neat_bridge"),
+        (lambda document: document.pop("audit"), "no audit"),
+        (lambda document: document["audit"]["lines"][0].update(source=3), "source"),
+        (lambda document: document["audit"]["lines"][0]["findings"][0].update(kind="x"), "'x'"),
+    ],
+)
+def test_a_newer_or_damaged_document_is_refused(change, message):
+    document = json.loads(SAMPLE.read_text())
+    change(document)
+    with pytest.raises(nb.BridgeError, match=message):
+        AuditLog.from_json(json.dumps(document))
+
+
+def test_the_log_is_a_collector_that_can_be_cleared_after_warming_up():
+    frame = np.zeros(10**5)
+    with audit(max_entries=1) as log:
+        frame.flatten()
+        log.clear()
+        assert log.report() == "total: no copies seen"
+        frame.copy(), frame.copy()
+    assert isinstance(log, nb.ConversionTraceCollector)
+    assert (len(log.traces), len(log.lines), log.bytes_copied) == (1, 1, 2 * frame.nbytes)
