@@ -1,0 +1,52 @@
+# Each target makes a private environment in .venv, and installs there what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+# Python compiles a module when it is first imported, and most of torch's never are.
+INSTALL := $(BIN)/python -m pip install --no-compile --quiet
+NATIVE := CMakeLists.txt $(shell find csrc neat_bridge -name '*.cpp' -o -name '*.h' -o -name '*.txt')
+
+.PHONY: help demo test bench lint docs clean
+.PRECIOUS: $(VENV)/.group-%
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
+
+demo: $(VENV)/.project ## Preprocess the sample clip, beside the usual code
+	$(BIN)/neat-bridge run $(ARGS)
+
+test: $(VENV)/.project $(VENV)/.group-test ## Run the tests that need no model or system package
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: $(VENV)/.project $(VENV)/.group-peers ## Run the benchmarks, and rewrite docs/benchmarks.md
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(VENV)/.project $(VENV)/.group-lint ## Check the style, the types and the layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.project $(VENV)/.group-docs ## Build the manual into site/
+	$(BIN)/mkdocs build --strict
+
+clean: ## Remove the environment and everything built
+	rm -rf $(VENV) build dist site
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"This needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	@touch $@
+
+$(VENV)/.project: $(VENV)/.created pyproject.toml $(NATIVE)
+	@echo "Building the kernels and installing. The first time, torch takes a few minutes."
+	$(INSTALL) --editable '.[headless]'
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.created pyproject.toml | $(VENV)/.project
+	$(INSTALL) --group $*
+	@touch $@
