@@ -59,6 +59,14 @@ from neat_bridge.ops.mappings import I420Mapped, I420View, Nv12Mapped, Nv12View
 from neat_bridge.ops.mats import CvMatView
 from neat_bridge.ops.steps import Step
 from neat_bridge.planner import TensorConstraint, adapt, plan
+from neat_bridge.preprocess import (
+    CenterCrop,
+    Letterbox,
+    Preprocess,
+    ShortestEdge,
+    Stretch,
+    mask_to_original,
+)
 from neat_bridge.tensor import Tensor
 
 ImageType = PixelFormat
@@ -76,6 +84,7 @@ __all__ = [
     "BridgeValueError",
     "ByteFormat",
     "ByteStreamSpec",
+    "CenterCrop",
     "Codec",
     "ConstraintError",
     "ConversionCost",
@@ -96,6 +105,7 @@ __all__ = [
     "I420View",
     "ImageSpec",
     "ImageType",
+    "Letterbox",
     "LimitError",
     "Limits",
     "MapMode",
@@ -108,15 +118,18 @@ __all__ = [
     "PixelFormat",
     "Plane",
     "PlaneRole",
+    "Preprocess",
     "PreprocessRuntimeMeta",
     "QuantSpec",
     "ReadOnlyError",
     "Segment",
     "Semantic",
+    "ShortestEdge",
     "SourceError",
     "Step",
     "Storage",
     "StorageKind",
+    "Stretch",
     "Tensor",
     "TensorAxisSemantic",
     "TensorBuffer",
@@ -139,6 +152,7 @@ __all__ = [
     "load_ipython_extension",
     "make_cpu_external_storage",
     "make_cpu_owned_storage",
+    "mask_to_original",
     "plan",
     "policy",
     "samples",

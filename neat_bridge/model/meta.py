@@ -35,7 +35,7 @@ class PreprocessRuntimeMeta:
         pad_top: Rows of padding above it.
         pad_bottom: Rows of padding below it.
         resize_mode: "stretch", "letterbox", "shortest_edge", "center_crop" or "none".
-        color_in: The frame's pixel format, such as "NV12".
+        color_in: The frame's pixel format, such as "nv12".
         color_out: The result's pixel format.
         axis_perm: The result's axes, as a permutation of HWC; empty for HWC itself.
         normalize: Whether a scale, mean or std changed the levels.
@@ -142,7 +142,7 @@ class PreprocessRuntimeMeta:
         determinant = a * d - b * c
         if not determinant:
             raise BridgeValueError(
-                f"The affine {((a, b), (c, d))} has no inverse. Use the meta of a Preprocess result."
+                f"The affine {((a, b), (c, d))} has no inverse. Use a Preprocess result's meta."
             )
         x, y = x - self.affine_m02, y - self.affine_m12
         if not (b or c):
@@ -157,12 +157,16 @@ class PreprocessRuntimeMeta:
         restore(self, state, _VERSION)
 
 
-def restore(instance: Any, state: Any, newest: int) -> None:
-    """Initialise `instance` from a pickled state: a format version beside its keywords."""
+def restore(instance: Any, state: Any, newest: int, **specs: type[Any]) -> None:
+    """Initialise `instance` from a pickled state: a format version beside its keywords.
+
+    `specs` gives the class of each keyword that was stored as a dict of its fields.
+    """
     what = f"pickled {type(instance).__name__}"
     options = dict(as_instance(state, dict, f"The state of this {what}"))
     check_version(options.pop("version", None), newest, what)
     try:
+        options |= {key: kind(**options[key]) for key, kind in specs.items() if options.get(key)}
         type(instance).__init__(instance, **options)
     except TypeError as error:
         raise BridgeTypeError(f"This {what} is damaged ({error}). Pickle it again.") from None

@@ -62,8 +62,7 @@ def _suits_kernels(source: Image, out: Any) -> bool:
 def _warn_of_missing_kernels() -> None:
     warnings.warn(
         "neat_bridge's C++ kernels were not built, so pixels go through torch operations, which "
-        "are slower. Install a C++17 compiler, then run: "
-        "pip install --force-reinstall --no-deps --no-cache-dir neat_bridge",
+        "are slower. Install a C++17 compiler, then reinstall neat_bridge from its source.",
         RuntimeWarning,
         stacklevel=1,
     )

@@ -1,0 +1,179 @@
+"""Take in whatever is passed as a frame, without touching its pixels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neat_bridge._lazy import is_instance
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.interop import numpy_arrays, opencv, pillow, pyav, torch_tensors
+from neat_bridge.memory.placed import Placed
+from neat_bridge.model.description import Description
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.formats import PixelFormat
+from neat_bridge.model.labelling import relabelled
+from neat_bridge.model.layout import C, H, N, TensorLayout, W, layout_of
+from neat_bridge.model.limits import cached_within_limits
+from neat_bridge.model.strides import Ints, packed_strides
+from neat_bridge.ops import decoded, imports
+from neat_bridge.ops.images import frames_of, image_of, require_format
+from neat_bridge.pixels.specs import Image
+from neat_bridge.preprocess.plans import Form
+from neat_bridge.tensor import Tensor
+
+OPERATION = "Preprocess"
+_HWC = TensorLayout.HWC.axes
+_UINT8 = TensorDType.UInt8
+
+
+class Frame(NamedTuple):
+    """A frame that has been checked and not yet read.
+
+    Attributes:
+        form: What a plan needs to know.
+        desc: What the trace shows.
+        placed: Its memory, if that can be read where it lies.
+        load: Otherwise, the traced import to run once the whole call has been approved.
+    """
+
+    form: Form
+    desc: Description
+    placed: Placed | None
+    load: Callable[[], Placed] | None = None
+
+    def image(self) -> Image:
+        """Return the planes."""
+        placed = self.placed or self.load()  # type: ignore[misc]
+        desc = placed.desc
+        if desc.axes == _HWC and desc.dtype.in_numpy and desc.shape[2] != 2 and placed.on_host:
+            return Image(self.form.fmt, (placed.array(),))
+        return image_of(placed)
+
+
+def read_frame(frame: Any, fmt: PixelFormat | None) -> Frame:
+    """Check one frame. `fmt` is the format of one that does not say its own."""
+    if isinstance(frame, Tensor):
+        return _of_placed(frame._placed, fmt)
+    if isinstance(frame, np.ndarray):
+        return _of_array(frame, _declared(fmt, "ndarray", "from_cv_mat(frame)"))
+    if is_instance(frame, "PIL.Image", "Image"):
+        return _of_pil(frame)
+    if is_instance(frame, "av", "VideoFrame"):
+        return _of_placed(pyav.wrap(frame), None)
+    if is_instance(frame, "torch", "Tensor"):
+        return _of_torch(frame, _declared(fmt, "torch tensor", "from_torch(x, fmt='rgb')"))
+    raise _no_frame(frame)
+
+
+def read_frames(frames: Any, fmt: PixelFormat | None) -> list[Frame]:
+    """Check each frame of a batch: any iterable of frames, or one Tensor with an N axis."""
+    if isinstance(frames, Tensor):
+        placed = frames._placed
+        if N not in placed.desc.axes:
+            raise BridgeValueError(
+                f"batch was given one {placed.desc}. Pass a list of frames, or label its N axis."
+            )
+        return [_of_placed(item, fmt) for item in frames_of(placed)]
+    scalar = getattr(frames, "ndim", 1) == 0
+    if scalar or isinstance(frames, (str, bytes)) or not isinstance(frames, Iterable):
+        raise BridgeTypeError(f"batch was given a {type(frames).__name__}. Pass a list of frames.")
+    return [read_frame(frame, fmt) for frame in frames]
+
+
+def _declared(fmt: PixelFormat | None, kind: str, wrapper: str) -> PixelFormat:
+    if fmt is None:
+        raise BridgeValueError(
+            f"A bare {kind} does not say its channel order. Give Preprocess fmt= ('bgr' for "
+            f"OpenCV's frames), or pass nb.Tensor.{wrapper}."
+        )
+    return fmt
+
+
+def _no_frame(value: Any) -> BridgeTypeError:
+    if value is None:
+        remedy = "cv2.imread and VideoCapture.read give None when a read fails: check the source."
+    elif isinstance(value, (str, os.PathLike)):
+        remedy = f"Read the file first, as in PIL.Image.open({os.fspath(value)!r})."
+    elif isinstance(value, (list, tuple)):
+        remedy = "Several frames go to batch()."
+    else:
+        remedy = "Pass a Tensor, a PIL image, a PyAV frame, or an array with fmt=."
+    given = "None" if value is None else f"a {type(value).__name__}"
+    return BridgeTypeError(f"Preprocess takes a frame, and was given {given}. {remedy}")
+
+
+def _of_placed(placed: Placed, fmt: PixelFormat | None) -> Frame:
+    if placed.desc.semantic.image is None and fmt is not None:
+        placed = placed.viewed(relabelled(placed.desc, fmt=fmt))
+    return Frame(_form_of(placed.desc), placed.desc, placed)
+
+
+def _form_of(desc: Description) -> Form:
+    require_format(desc, OPERATION)
+    fmt, dtype, shape, axes = desc.fmt, desc.dtype, desc.shape, desc.axes
+    height, width = shape[axes.index(H)], shape[axes.index(W)]
+    if len(axes) != 2 + (C in axes):
+        remedy = "Index one frame out of it, or call batch()"
+    elif not (height and width):
+        remedy = "It is empty: check the read or the crop that made it"
+    elif desc.semantic.quant:
+        remedy = "Call dequantize() first"
+    elif dtype is not _UINT8 and not (dtype.is_float or dtype.is_integer):
+        remedy = "Give it an integer or float dtype, as in to('uint8')"
+    else:
+        return Form(height, width, fmt, _UINT8 if fmt.traits.is_yuv else dtype, desc.device)
+    raise BridgeValueError(f"Preprocess cannot take {desc}. {remedy}.")
+
+
+def _of_pil(image: Any) -> Frame:
+    if (placed := pillow.view(image)) is not None:
+        return _of_placed(placed, None)
+    desc = pillow.describe_image(image)
+    return Frame(_form_of(desc), desc, None, lambda: decoded.from_pil(image, OPERATION))
+
+
+def _of_torch(tensor: Any, fmt: PixelFormat) -> Frame:
+    found = _of_placed(torch_tensors.wrap(tensor), fmt)
+    if not torch_tensors.is_lazy(tensor):
+        return found
+    load = partial(imports.from_torch, tensor, None, fmt, None, OPERATION)
+    return Frame(found.form, found.desc, None, load)
+
+
+def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
+    if type(array) is not np.ndarray:
+        array = numpy_arrays.as_array(array, OPERATION)
+    dtype, shape, viewable = array.dtype, array.shape, opencv.has_view(array, fmt)
+    strides = array.strides if viewable else packed_strides(shape, dtype.itemsize)
+    form, desc, ready = _describe_array(dtype, shape, strides, array.flags.writeable, fmt)
+    if viewable:
+        return Frame(form, desc, numpy_arrays.place(array, desc, ready))
+    if desc.planes:
+        load = partial(imports.from_cv_mat, array, fmt, "auto", None, OPERATION)
+    else:
+        load = partial(imports.from_numpy, array, layout_of(desc.axes), fmt, None, OPERATION)
+    return Frame(form, desc, None, load)
+
+
+@cached_within_limits(256)
+def _describe_array(
+    dtype: np.dtype[Any], shape: Ints, strides: Ints, writable: bool, fmt: PixelFormat
+) -> tuple[Form, Description, bool]:
+    """Describe a bare array as OpenCV would, or as CHW if only its first axis fits the format."""
+    if len(shape) == 3 and shape[0] == fmt.traits.channels != shape[2]:
+        desc, ready = numpy_arrays.describe_array(
+            dtype, shape, strides, writable, TensorLayout.CHW, fmt
+        )
+    elif len(shape) in (2, 3):
+        desc, ready = opencv.describe_mat(dtype, shape, strides, writable, fmt, None)
+    else:
+        raise BridgeValueError(
+            f"The frame has the shape {shape}. Pass (height, width, channels) or (height, width); "
+            "several frames go to batch()."
+        )
+    return _form_of(desc), desc, ready

@@ -1,0 +1,65 @@
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from support.preprocessing import in_levels, kinds, photo, unwritten
+from support.twin_frames import distance
+
+import neat_bridge as nb
+
+FRAME = photo(90, 120)
+
+
+@pytest.mark.parametrize("layout", ["chw", "hwc"])
+def test_a_mixed_batch_is_its_frames_one_by_one_in_one_row(layout):
+    pre = nb.Preprocess(nb.Letterbox(32), fmt="rgb", layout=layout)
+    frames = [
+        FRAME,
+        nb.Tensor.from_cv_mat(cv2.cvtColor(photo(40, 30), cv2.COLOR_RGB2YUV_I420), "i420"),
+        photo(17, 50).astype(np.uint16) * 257,
+        PIL.Image.fromarray(photo(33, 33)),
+    ]
+    rois, flips = [(10, 20, 60, 50), None, None, (0, 0, 9, 9)], np.array([False, True, True, False])
+    with nb.trace() as log:
+        batch = pre.batch(iter(frames), rois=rois, flips=flips)
+    assert kinds(log).count("Convert") == 1
+    assert batch.layout is nb.TensorLayout.parse(f"n{layout}")
+    batch.validate()
+    for item, frame, roi, flip in zip(batch, frames, rois, flips, strict=True):
+        alone = pre(frame, roi=roi, flip=flip)
+        assert distance(item, alone) == 0
+        assert item.meta == alone.meta
+
+
+@pytest.mark.parametrize(
+    "wrap", [np.asarray, torch.from_numpy, lambda x: nb.Tensor.from_numpy(x, layout="nhwc")]
+)
+def test_a_stacked_array_is_a_batch(wrap):
+    stack, out = np.stack([FRAME, FRAME[::-1]]), unwritten(2, 90, 120, 3)
+    in_levels().batch(wrap(stack), out=out)
+    assert distance(out, stack) == 0
+
+
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor])
+def test_crops_round_outward_and_clip(make):
+    boxes = make([[10.7, 20.2, 50.1, 60.9, 0.9], [-8, 70.5, 30, float("inf"), 0.5]])
+    crops = in_levels(nb.Stretch((24, 16))).crops(FRAME, boxes)
+    for crop, (x1, y1, x2, y2) in zip(crops, [(10, 20, 51, 61), (0, 70, 30, 90)], strict=True):
+        assert distance(crop, cv2.resize(FRAME[y1:y2, x1:x2], (16, 24))) <= 1
+        assert crop.meta.boxes_to_original([0, 0, 16, 24]) == pytest.approx([x1, y1, x2, y2])
+
+
+@pytest.mark.parametrize("frame", [FRAME, FRAME.astype(np.uint16)], ids=["kernel", "twin"])
+def test_an_empty_box_gives_padding(frame):
+    boxes = [[5.5, 5, 5.5, 9], [30, 30, 20, 40], [200, 0, 300, 10], [0, 0, 9, 9]]
+    crops = in_levels(nb.Letterbox(8)).crops(frame, boxes).to_numpy()
+    assert (crops[:3] == 114).all()
+    assert (crops[3] != 114).any()
+    assert (in_levels(nb.Stretch(8)).crops(frame, boxes[:1]).to_numpy() == 0).all()
+
+
+@pytest.mark.parametrize("none", [[], np.empty((0, 6)), torch.empty(0, 4)])
+def test_no_boxes_and_no_frames_give_an_empty_batch(none):
+    pre = nb.Preprocess(nb.Letterbox((8, 12)), fmt="rgb")
+    assert pre.crops(FRAME, none).to_torch().shape == pre.batch([]).shape == (0, 3, 8, 12)
