@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import sys
 import threading
@@ -42,13 +43,15 @@ def on_allocation(address: int, size: int) -> None:
     frame = sys._getframe().f_back
     if frame is None or owner(frame.f_code.co_filename) == AUDITOR:
         return
-    if (copy := _classify(frame, size)) is not None:
-        record(copy, by_allocation=True)
+    if (seen := _classify(frame, size)) is not None:
+        record(seen, by_allocation=True)
 
 
 def _classify(frame: FrameType, size: int) -> Copy | None:
     keywords: tuple[str, ...] = ()
-    if (name := entry_point(frame, "numpy")) is None:
+    # The copy module calls an array's method under the name of a local variable.
+    in_copy = frame.f_globals is vars(copy)
+    if (name := frame.f_code.co_name if in_copy else entry_point(frame, "numpy")) is None:
         path, keywords = bytecode.activity(frame.f_code, frame.f_lasti)
         name, in_opencv = _resolve(frame, path)
         if in_opencv or (name in opencv_hook.METHODS and "cv2" in sys.modules):

@@ -131,7 +131,7 @@ class _Wrapped:
                 copy = Copy("opencv", name + INPUT_COPY, ConversionKind.Pack, size)
             else:
                 copy = Copy("opencv", f"{name} (narrowing)", ConversionKind.Convert, size)
-            record(copy._replace(source=_describe(source)), by_allocation=True)
+            record(copy._replace(source=_describe(source)), start_ns, by_allocation=True)
         if name in _KINDS and outputs:
             size = sum(array.nbytes for array in outputs)
             sides = _describe(inputs[:1]), _describe(outputs)

@@ -85,9 +85,9 @@ def open_watches() -> list[Watch]:
 def record(copy: Copy, start_ns: int | None = None, by_allocation: bool = False) -> None:
     """Give a copy that has just ended to every open audit.
 
-    One that was found `by_allocation` is subject to each audit's threshold.
+    One that was found `by_allocation` has no duration, and is subject to each audit's threshold.
     """
-    end_ns = time.perf_counter_ns()
+    end_ns = start_ns if by_allocation and start_ns else time.perf_counter_ns()
     for watch in open_watches():
         if not by_allocation or copy.size >= watch.min_bytes:
             watch.add_foreign(copy, SCOPE.get(), start_ns or end_ns, end_ns)

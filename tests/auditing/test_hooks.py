@@ -155,7 +155,8 @@ def test_memory_does_not_grow_with_the_number_of_calls():
 
     with audit() as log:
         early, late = held_after(500), held_after(2000)
-    assert late - early < 200
+    # The interpreter's caches take a few hundred; one object kept for each call would be 6,000.
+    assert late - early < 1000
     assert [line.findings[0].calls for line in log.lines] == [2500] * 3
     assert log.bytes_copied == 7500 * FRAME.nbytes
 

@@ -25,7 +25,8 @@ for name, cell in json.load(sys.stdin).items():
     with capture_output() as captured:
         result = shell.run_cell(cell, store_history=False)
     shown = [output.data for output in captured.outputs]
-    results[name] = {"error": type(result.error_in_exec).__name__, "shown": shown}
+    error = type(result.error_in_exec).__name__
+    results[name] = {"error": error, "shown": shown, "value": result.result}
 json.dump(results, sys.stdout)
 """
 
@@ -39,16 +40,15 @@ def cells(tmp_path_factory):
 
 
 def test_a_cell_shows_its_report_and_then_its_value(cells):
-    report, value = cells["audit"]["shown"]
+    [report] = cells["audit"]["shown"]
     assert "total: 900.0 kB in 2 copies" in report["text/plain"]
     assert "<table" in report["text/html"]
-    assert value["text/plain"] == "(200, 300, 3)"
+    assert cells["audit"]["value"] == [200, 300, 3]
 
 
 def test_the_cells_names_and_the_log_are_kept_with_the_editors_line_numbers(cells):
-    [value] = cells["kept"]["shown"]
-    lines = [(2, "wide = frame.astype('f4')"), (2, "return frame[::-1].copy()")]
-    assert eval(value["text/plain"]) == ["float32", lines]
+    lines = [[2, "wide = frame.astype('f4')"], [2, "return frame[::-1].copy()"]]
+    assert cells["kept"]["value"] == ["float32", lines]
 
 
 def test_a_cell_that_raises_fails_and_still_gets_its_report(cells):
@@ -62,4 +62,4 @@ def test_the_options_are_read_and_checked(cells):
 
 
 def test_auditing_does_not_import_torch(cells):
-    assert cells["imports"]["shown"][0]["text/plain"] == "False"
+    assert cells["imports"]["value"] is False

@@ -73,7 +73,7 @@ def test_a_copy_has_its_exact_kind_and_bytes(name, kind, operation, grad_mode):
         source = picture()
         with audit() as log:
             result = operation(source)
-    assert not np.shares_memory(result.detach().view(torch.uint8).numpy(), source.numpy())
+    assert result.untyped_storage().data_ptr() != source.untyped_storage().data_ptr()
     assert found(log) == [(name, kind, result.nbytes)]
     assert log.bytes_copied == result.nbytes
 
