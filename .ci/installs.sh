@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Installs the package in each named way, into a new environment outside the checkout, and uses it
+# there. .ci/run calls this, once .venv has the build tools.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+new_environment() {
+    rm -rf env
+    "$root/.venv/bin/python" -m venv --without-pip env
+}
+
+# With the oldest torch that the package declares; the main environment has the newest.
+install() {
+    "$root/.venv/bin/python" -m pip --python env install --quiet --no-compile torch==2.13.0 "$@"
+}
+
+# Builds the sdist, and the wheel from that.
+build() {
+    [ -d dist ] || "$root/.venv/bin/python" -m build --quiet --outdir dist "$root"
+}
+
+use_with_kernels() {
+    env/bin/python -c "import neat_bridge._core, neat_bridge.auditing._allocator"
+    env/bin/neat-bridge run --frames 10 2>stderr | tee stdout || { cat stderr; return 1; }
+    grep -q "neat_bridge (.* kernel)" stdout
+    diff /dev/null stderr
+}
+
+check_wheel() {
+    build
+    install "$(echo dist/*.whl)[headless]"
+    use_with_kernels
+}
+
+check_sdist() {
+    build
+    install "$(echo dist/*.tar.gz)[headless]"
+    use_with_kernels
+}
+
+check_git() {
+    install "neat_bridge[headless] @ git+file://$root"
+    use_with_kernels
+}
+
+check_no_compiler() {
+    build
+    # pip would reuse the wheel that it built from this sdist with a compiler.
+    CC=/no/compiler CXX=/no/compiler install --no-cache-dir "$(echo dist/*.tar.gz)[headless]"
+    env/bin/neat-bridge run --frames 10 2>stderr | tee stdout || { cat stderr; return 1; }
+    cat stderr
+    grep -q "neat_bridge (torch path)" stdout
+    grep -q "kernels were not built" stderr
+    [ "$(wc -l <stderr)" = 1 ]
+}
+
+# The tests, with the oldest version of each library that the package declares.
+check_oldest() {
+    install --group "$root/pyproject.toml:oldest" "$root"
+    env/bin/neat-bridge info
+    # These compare with libraries that need something newer.
+    local peers='jax|kornia_rs|timm|torchvision|transformers' files
+    mapfile -t files < <(grep -rLE --include='test_*.py' "\b($peers)\b" "$root/tests")
+    env/bin/pytest -q -p no:cacheprovider "${files[@]}"
+}
+
+for way in "$@"; do
+    echo "--- $way"
+    new_environment
+    "check_$way"
+done
