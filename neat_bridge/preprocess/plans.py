@@ -156,7 +156,7 @@ def batch_description(recipe: Recipe, plans: Sequence[Plan], item: Description) 
         if (each.desc.shape, each.desc.device) != (item.shape, item.device):
             raise BridgeValueError(
                 f"Item {index} of the batch would be {each.desc}, and item 0 {item}. Use frames on "
-                "one device, and a resize with one size of result, such as Letterbox with no stride."
+                "one device, and a resize with one size of result, such as Stretch."
             )
     metas = tuple(each.desc.semantic.preprocess for each in plans)
     semantic = Semantic(item.semantic.image, quant=recipe.batch_quant(), preprocess_batch=metas)  # type: ignore[arg-type]

@@ -1,3 +1,5 @@
+import itertools
+
 import av
 import cv2
 import numpy as np
@@ -180,9 +182,10 @@ def test_a_deep_pil_image_is_never_scaled_as_8_bit(mode, dtype, scale):
     assert got.ravel().tolist() == pytest.approx([300 * scale, 65535 * scale])
 
 
-def test_a_captured_frames_time_is_carried():
-    x = imagenet()(nb.Tensor.from_cv_mat(FRAME).relabel(timestamp=1.5, index=3))
-    assert (x.timestamp, x.index) == (1.5, 3)
+def test_a_decoded_frames_time_is_carried():
+    with av.open(nb.samples.clip_path()) as clip:
+        _, second = itertools.islice(clip.decode(video=0), 2)
+    assert imagenet()(second).timestamp == second.time > 0
 
 
 @pytest.mark.parametrize(
