@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 _OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
-_CALL_SET_UP = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL"})
+_LOADS_NO_CALLEE = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "POP_TOP"})
+_NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
 _ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBALS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
 
@@ -52,20 +53,26 @@ def _keywords(code: CodeType, steps: list[dis.Instruction], call: int) -> tuple[
 def _callee(steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
     """Walk back over the arguments, by their effect on the stack, to what loaded the function."""
     # With the call's result at depth 1, the function and its `self` fill the first two places.
-    depth = 1
-    depth_at: dict[int, int] = {}
-    for number in range(call, -1, -1):
+    depth, number, jumped = 1, call, False
+    while number > 0:
+        depth -= dis.stack_effect(steps[number].opcode, steps[number].arg, jump=jumped)
+        number, jumped = _predecessor(steps, number)
         step = steps[number]
-        if number < call and depth <= 2 and step.opname not in _CALL_SET_UP and not _jumps(step):
+        if depth <= 2 and step.opname not in _LOADS_NO_CALLEE and step.opcode not in dis.hasjrel:
             return _dotted(steps, number)
-        jumps = _jumps(step) and step.argval in depth_at
-        after = depth_at[step.argval] if jumps else depth
-        depth = depth_at[step.offset] = after - dis.stack_effect(step.opcode, step.arg, jump=jumps)
     return ("", "call")
 
 
-def _jumps(step: dis.Instruction) -> bool:
-    return step.opcode in dis.hasjrel
+def _predecessor(steps: list[dis.Instruction], number: int) -> tuple[int, bool]:
+    """Return an earlier instruction that can run just before this one, and whether it jumps."""
+    if steps[number - 1].opname.startswith(_NO_FALL_THROUGH):
+        for earlier in range(number - 1, -1, -1):
+            step = steps[earlier]
+            if step.opcode in dis.hasjrel and (
+                steps[number - 1].offset < step.argval <= steps[number].offset
+            ):
+                return earlier, True
+    return number - 1, False
 
 
 def _dotted(steps: list[dis.Instruction], last: int) -> tuple[str, ...]:

@@ -48,7 +48,8 @@ class _Mode(TorchFunctionMode):
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if name not in _WATCHED or not open_watches():
+        # A tracer would record the questions that follow as part of the user's graph.
+        if name not in _WATCHED or not open_watches() or torch._C._is_tracing():
             return func(*args, **kwargs)
         if name == "share_memory_" and args[0].is_shared():
             return func(*args, **kwargs)

@@ -178,6 +178,16 @@ def test_a_default_device_set_inside_the_block_outlives_it():
     assert torch._C._len_torch_function_stack() == 0
 
 
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore::FutureWarning")
+def test_a_traced_graph_is_the_same_as_without_an_audit():
+    def trace():
+        return torch.jit.trace(lambda x: x.float().flip(0), picture(), check_trace=False).code
+
+    with audit():
+        audited = trace()
+    assert audited == trace()
+
+
 def test_compiled_code_still_compiles_whole():
     graphs = []
 
