@@ -30,8 +30,8 @@ def hand_off() -> Table:
         rows.append([f"{width}x{height}", f"{bare:.2f}", f"{ours:.2f}", f"{ours / bare:.2f}x"])
     return Table(
         "Hand-off",
-        "`torch.from_dlpack(nb.Tensor.from_cv_mat(frame))` against `torch.from_dlpack(frame)`, with "
-        "no trace open, in microseconds. The target is at most 2.5x the time, at any size.",
+        "`torch.from_dlpack(nb.Tensor.from_cv_mat(frame))` against `torch.from_dlpack(frame)`, "
+        "with no trace open, in microseconds. The target is at most 2.5x the time, at any size.",
         ("frame", "bare", "neat_bridge", "time, against bare"),
         rows,
     )

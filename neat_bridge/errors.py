@@ -59,7 +59,7 @@ class ConversionError(BridgeError, BufferError):
 
 
 class CopyRequiredError(ConversionError, ValueError):
-    """`copy=False` was given, and only a copy would do. A `ValueError` too, as in NumPy."""
+    """Only a copy would do, under `copy=False` or in `view`. A `ValueError` too, as in NumPy."""
 
 
 class DeviceError(BridgeError, RuntimeError):

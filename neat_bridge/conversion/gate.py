@@ -63,8 +63,7 @@ def approve(
         return
     request = (kind, operation, source, target)
     if copy is False:
-        remedy = "Pass copy=None to permit the copy."
-        _refuse(CopyRequiredError, scope, request, "copy=False was given", remedy)
+        refuse_copy(*request, "copy=False was given", "Pass copy=None to permit the copy.")
     if not conversion_allowed(scope.policy, kind) and kind not in scope.allow:
         remedy = (
             f'{_WAY_ROUND[kind]}, or permit it with nb.policy("strict", allow=["{kind.label}"]).'
@@ -73,6 +72,13 @@ def approve(
     if scope.max_bytes is not None and size > scope.max_bytes:
         remedy = "Crop or shrink the tensor first, or raise max_bytes."
         _refuse(ConversionError, scope, request, f"max_bytes is {scope.max_bytes:,}", remedy)
+
+
+def refuse_copy(
+    kind: ConversionKind, operation: str, source: Side, target: Side, reason: str, remedy: str
+) -> NoReturn:
+    """Refuse, whatever the policy, a copy that the call itself has ruled out."""
+    _refuse(CopyRequiredError, SCOPE.get(), (kind, operation, source, target), reason, remedy)
 
 
 _Request = tuple[ConversionKind, str, Side, Side]

@@ -85,7 +85,7 @@ def probe_umat(umat: Any) -> tuple[np.dtype[Any], Ints]:
     """Return a UMat's dtype and shape, which Python can learn only from a row and a column."""
     try:
         row, column = cv2.UMat(umat, (0, 1), ()).get(), cv2.UMat(umat, (), (0, 1)).get()
-    except cv2.error:
+    except (cv2.error, SystemError):  # The constructor wraps its cv2.error in a SystemError.
         row = column = None
     if row is None or column is None:
         raise BridgeValueError("This UMat is empty, or is not 2-D. Check the call that made it.")

@@ -22,14 +22,19 @@ from neat_bridge.model.strides import extent
 ALIGNMENT = 64
 
 
+def out_of_memory(size: int) -> OutOfMemoryError:
+    """Return the error for a host allocation that failed."""
+    return OutOfMemoryError(
+        f"The system refused {size:,} bytes. Free some memory, or work on smaller tensors."
+    )
+
+
 def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
     """Allocate `size` bytes at a multiple of `ALIGNMENT`."""
     try:
         block: Any = (np.zeros if zeroed else np.empty)(size + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
-        raise OutOfMemoryError(
-            f"The system refused {size:,} bytes. Free some memory, or work on smaller tensors."
-        ) from None
+        raise out_of_memory(size) from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % ALIGNMENT
     aligned: Array = block[start : start + size]
     return aligned

@@ -34,19 +34,22 @@ class TorchBuffer(TensorBuffer):
 
     @property
     def data(self) -> int:
-        return int(self.torch_storage.data_ptr())
+        return int(self._whole().data_ptr())
 
-    def tensor(self, desc: Description) -> Any:
-        """Return a torch view. Offset and strides must be whole elements, and not negative."""
+    def _whole(self) -> Any:
         if self.torch_storage.nbytes() < self._size:
             raise DeviceError(
                 f"The torch storage behind this tensor shrank from {self._size:,} to "
                 f"{self.torch_storage.nbytes():,} bytes. Wrap the torch tensor again."
             )
+        return self.torch_storage
+
+    def tensor(self, desc: Description) -> Any:
+        """Return a torch view. Offset and strides must be whole elements, and not negative."""
         itemsize = desc.dtype.itemsize
         view = torch.empty(0, dtype=desc.dtype.torch, device=self.torch_storage.device)
         strides = [stride // itemsize for stride in desc.strides]
-        return view.set_(self.torch_storage, desc.offset // itemsize, desc.shape, strides)
+        return view.set_(self._whole(), desc.offset // itemsize, desc.shape, strides)
 
     def _host_bytes(self, mode: MapMode) -> Array:
         if self.torch_storage.device.type != "cpu":

@@ -7,7 +7,7 @@ from typing import Any
 
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.memory.host import make_cpu_external_storage
+from neat_bridge.memory.host import make_cpu_external_storage, out_of_memory
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.owner import bytes_of, require_writable
 from neat_bridge.memory.placed import Placed
@@ -42,7 +42,10 @@ def copy_bytes(source: Placed, operation: str) -> bytearray:
     made: list[bytearray] = []
 
     def work(source: Placed, target: Description) -> Placed:
-        made.append(bytearray(target.nbytes))
+        try:
+            made.append(bytearray(target.nbytes))
+        except MemoryError:
+            raise out_of_memory(target.nbytes) from None
         return copy_into(_over(made[0], target), source)
 
     _to_host(source, operation, work)

@@ -77,12 +77,12 @@ def _require_addressable(desc: Description, spec: QuantSpec) -> None:
         )
 
 
-def _parameters(spec: QuantSpec | None, values: Any) -> tuple[Any, Any]:
-    """Return float32 scales and zero points, broadcast to the shape of `values`."""
+def _parameters(spec: QuantSpec | None, values: Any, dtype: Any) -> tuple[Any, Any]:
+    """Return the scales and the zero points, shaped to broadcast over `values`."""
     assert spec is not None
     shape = [-1 if axis == spec.axis else 1 for axis in range(values.ndim)]
     scale, zero = (
-        torch.tensor(many or one, dtype=torch.float32, device=values.device).view(shape)
+        torch.tensor(many or one, dtype=dtype, device=values.device).view(shape)
         for many, one in ((spec.scales, spec.scale), (spec.zero_points, spec.zero_point))
     )
     return scale, zero
@@ -91,7 +91,7 @@ def _parameters(spec: QuantSpec | None, values: Any) -> tuple[Any, Any]:
 def _quantize(source: Placed, target: Description) -> Placed:
     result = allocate(target)
     values, span = result.tensor(write=True), np.iinfo(target.dtype.carrier)
-    scale, zero = _parameters(target.semantic.quant, values)
+    scale, zero = _parameters(target.semantic.quant, values, torch.float32)
     # torch multiplies by the float32 reciprocal; dividing rounds some ties the other way.
     inverse, zero = scale.reciprocal().expand(values.shape), zero.expand(values.shape)
     for index, piece in pieces(source):
@@ -101,9 +101,12 @@ def _quantize(source: Placed, target: Description) -> Placed:
 
 
 def _dequantize(source: Placed, target: Description) -> Placed:
-    result = allocate(target)
+    result, spec = allocate(target), source.desc.semantic.quant
     values = result.tensor(write=True)
-    scale, zero = (p.expand(values.shape) for p in _parameters(source.desc.semantic.quant, values))
+    # torch applies per-channel scales in float64, which Apple's GPUs lack.
+    precise = spec and spec.scales and not values.is_mps
+    parameters = _parameters(spec, values, torch.float64 if precise else torch.float32)
+    scale, zero = (parameter.expand(values.shape) for parameter in parameters)
     for index, piece in pieces(source):
         values[index].copy_(piece).sub_(zero[index]).mul_(scale[index])
     return result

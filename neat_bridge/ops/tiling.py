@@ -76,11 +76,15 @@ def _require_own_order(spec: TessSpec) -> None:
         )
 
 
-def _tile(source: Placed, target: Description) -> Placed:
-    result = allocate(target)
+def tile_into(result: Placed, source: Placed) -> Placed:
+    """Fill `result`, which is packed and described as `tessellate_step` does, from `source`."""
     for plain, tiled in _regions(source, result):
         copy_into(tiled, plain)
     return result
+
+
+def _tile(source: Placed, target: Description) -> Placed:
+    return tile_into(allocate(target), source)
 
 
 def _untile(source: Placed, target: Description) -> Placed:

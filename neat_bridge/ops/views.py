@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from neat_bridge.conversion.gate import convert
+from neat_bridge.conversion.gate import convert, refuse_copy
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
@@ -97,6 +97,9 @@ def reshape(
     if strides is not None and not copy:
         return show(source, target._replace(strides=strides), operation)
     step = Step(ConversionKind.Pack, operation, desc, target.packed(), _pack_reshaped)
+    if operation == "view":
+        remedy = "Call reshape(), which copies where it must."
+        refuse_copy(step.kind, operation, desc, step.target, "it never copies", remedy)
     return run(source, [step], copy)
 
 
