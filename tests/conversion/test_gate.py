@@ -1,0 +1,186 @@
+import asyncio
+import gc
+import inspect
+import pickle
+import threading
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from support.bridge import kinds, noise, records
+
+import neat_bridge as nb
+
+OPERATIONS = {
+    "Reinterpret": lambda t: t.view("int8"),
+    "View": lambda t: t[1:],
+    "Pack": lambda t: t.clone(),
+    "Convert": lambda t: t.to("int8"),
+    "Transfer": lambda t: t.cvu(),
+}
+
+
+@pytest.fixture
+def frame():
+    return nb.Tensor.from_cv_mat(noise(4, 6, 3))
+
+
+@pytest.mark.parametrize("policy", ["strict", "allow_with_trace", "allow_silent"])
+@pytest.mark.parametrize("kind", OPERATIONS)
+def test_the_gate_agrees_with_conversion_allowed_and_the_cost_estimate(frame, policy, kind):
+    free = kind in ("Reinterpret", "View")
+    assert nb.conversion_allowed(policy, kind) == (free or policy != "strict")
+    compute_class = {"Convert": 1, "Transfer": 2}.get(kind, 0)
+    assert nb.estimate_conversion_cost(kind, 72) == nb.ConversionCost(
+        0 if free else 72, compute_class
+    )
+    with nb.trace() as log, nb.policy(policy):
+        if nb.conversion_allowed(policy, kind):
+            OPERATIONS[kind](frame)
+        else:
+            with pytest.raises(nb.ConversionError):
+                OPERATIONS[kind](frame)
+    ran = policy == "allow_with_trace" or (policy == "strict" and free)
+    assert kinds(log) == [kind] * ran
+    assert log.bytes_copied == (72 if ran and not free else 0)
+    assert len(log.refused) == (policy == "strict" and not free)
+    assert all(entry.policy.label == policy for entry in log.traces + log.refused)
+
+
+def test_a_refusal_says_what_why_and_how_and_allocates_nothing():
+    planar = nb.Tensor.from_cv_mat(np.zeros((1080, 1920, 3), np.uint8)).to_layout("chw")
+    tracemalloc.start()
+    with nb.trace() as log, nb.policy("strict"), pytest.raises(BufferError) as caught:
+        planar.contiguous()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000
+    assert str(caught.value).splitlines()[:3] == [
+        "contiguous() would copy 6.2 MB (Pack), and the policy is Strict.",
+        "  from uint8[3,1080,1920] CHW BGR strided, cpu",
+        "  to   uint8[3,1080,1920] CHW BGR, cpu",
+    ]
+    assert 'allow=["pack"]' in str(caught.value)
+    assert log.refused == [caught.value.trace]
+    assert log.traces == []
+    assert pickle.loads(pickle.dumps(caught.value)).trace == caught.value.trace
+
+
+def test_strict_passes_only_the_kinds_that_it_is_told_to_allow(frame):
+    with nb.policy("strict", allow=["pack"]):
+        frame.clone()
+        with pytest.raises(nb.ConversionError):
+            frame.to("float32")
+
+
+@pytest.mark.parametrize("policy", ["strict", "allow_with_trace", "allow_silent"])
+def test_max_bytes_caps_one_conversion_under_any_policy(frame, policy):
+    with nb.policy(policy, allow=["pack", "convert"], max_bytes=72):
+        frame.clone().clone()
+        with pytest.raises(nb.ConversionError, match="max_bytes is 72"):
+            frame.to("int16")
+
+
+def test_the_innermost_policy_wins_and_ends_with_its_block(frame):
+    with nb.policy("strict", max_bytes=1):
+        with nb.policy("allow_with_trace"):
+            frame.clone()
+        with pytest.raises(nb.ConversionError):
+            frame.clone()
+    frame.clone()
+
+
+def test_a_call_of_several_steps_is_refused_before_its_first(frame):
+    with records() as log, nb.policy("strict", allow="transfer"), pytest.raises(nb.ConversionError):
+        frame.to("sima_cvu", "float32")
+    assert [entry.kind.name for entry in log.refused] == ["Convert"]
+
+
+def test_with_nothing_to_do_a_call_returns_self_and_records_nothing(frame):
+    calls = [
+        frame.contiguous,
+        frame.cpu,
+        frame.to_cpu_if_needed,
+        frame.assume_writable,
+        frame.relabel,
+        lambda: frame.relabel(fmt="bgr"),
+        lambda: frame[...],
+        lambda: frame.to("uint8", "cpu"),
+        lambda: frame.to_format("bgr"),
+        lambda: frame.to_layout("hwc"),
+        lambda: frame.permute(0, 1, 2),
+        lambda: frame.crop(0, 0, 6, 4),
+        lambda: frame.reshape(4, -1, 3),
+        lambda: frame.view(np.uint8),
+    ]
+    with records():
+        assert all(call() is frame for call in calls)
+
+
+def test_entries_reach_every_open_trace_once(frame):
+    with nb.trace() as outer:
+        frame.clone()
+        with nb.trace() as inner, nb.trace(outer):
+            frame.to("int8")
+    frame.clone()
+    assert (kinds(outer), kinds(inner)) == (["Pack", "Convert"], ["Convert"])
+
+
+def test_an_entry_has_its_stages_and_the_users_line_even_through_torch(frame):
+    with nb.trace() as log, nb.stage("decode"), nb.stage("left"):
+        line = inspect.currentframe().f_lineno + 1
+        torch.from_dlpack(frame), frame.clone()
+    assert [entry.stage for entry in log.traces] == ["decode/left/__dlpack__", "decode/left/clone"]
+    assert {entry.location for entry in log.traces} == {f"{__file__}:{line}"}
+
+
+def test_an_entry_keeps_no_memory_alive():
+    array = noise(4, 6, 3)
+    alive = weakref.ref(array)
+    with nb.trace() as log:
+        nb.Tensor.from_cv_mat(array).clone()
+    del array
+    gc.collect()
+    assert alive() is None
+    assert len(log.traces) == 2
+
+
+def test_scopes_belong_to_their_thread(frame):
+    made = []
+    with records(), nb.policy("strict"):
+        thread = threading.Thread(target=lambda: made.append(frame.clone()))
+        thread.start()
+        thread.join()
+    assert len(made) == 1
+
+
+def test_scopes_belong_to_their_task(frame):
+    async def traced(operation):
+        with nb.trace() as log:
+            await asyncio.sleep(0)
+            operation(frame)
+            await asyncio.sleep(0)
+        return kinds(log)
+
+    async def both():
+        return await asyncio.gather(traced(OPERATIONS["Pack"]), traced(OPERATIONS["View"]))
+
+    assert asyncio.run(both()) == [["Pack"], ["View"]]
+
+
+@pytest.mark.parametrize(
+    "scope",
+    [
+        lambda: nb.policy("lenient"),
+        lambda: nb.policy("strict", allow=["copy"]),
+        lambda: nb.policy("strict", allow=3),
+        lambda: nb.policy("strict", max_bytes=-1),
+        lambda: nb.trace([]),
+        lambda: nb.stage(3),
+    ],
+)
+def test_a_bad_scope_is_a_bridge_error(scope):
+    with pytest.raises(nb.BridgeError), scope():
+        pass

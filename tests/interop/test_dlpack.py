@@ -1,0 +1,209 @@
+import ctypes
+import gc
+import mmap
+import weakref
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from support.bridge import kinds, noise, records, write_shows
+
+import neat_bridge as nb
+
+
+class Producer:
+    """A library that is neither NumPy nor torch. A legacy one takes no `max_version`."""
+
+    def __init__(self, array, legacy=False):
+        self.array, self.legacy = array, legacy
+
+    def __dlpack__(self, **options):
+        if self.legacy and "max_version" in options:
+            raise TypeError("unexpected keyword")
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+def flags_of(capsule):
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return ctypes.c_uint64.from_address(pointer + 24).value
+
+
+@pytest.mark.parametrize("consumer", [torch.from_dlpack, np.from_dlpack])
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[1:3, 2:5], np.s_[::2, ::3], np.s_[..., 1]])
+def test_frames_crops_and_steps_cross_with_no_copy(consumer, cut):
+    frame = noise(4, 6, 3)
+    with records("View", "View"), nb.policy("strict"):
+        taken = consumer(nb.Tensor.from_cv_mat(frame[cut]))
+    assert np.array_equal(taken, frame[cut])
+    assert write_shows(frame, taken)
+
+
+@pytest.mark.parametrize("dtype", list(nb.TensorDType), ids=lambda dtype: dtype.label)
+def test_every_dtype_goes_to_torch_and_back_in_place(dtype):
+    bits = torch.from_numpy(noise(3, 4 * dtype.itemsize, high=2))
+    original = bits.view(getattr(torch, dtype.label))[:, 1:]
+    with nb.policy("strict"):
+        tensor = nb.Tensor.from_dlpack(Producer(original))
+        copies = [torch.from_dlpack(tensor), tensor.to_torch()]
+    assert tensor.dtype is dtype
+    bits ^= 1
+    for taken in copies:
+        assert taken.dtype == original.dtype
+        assert torch.equal(taken.contiguous().view(torch.uint8), bits[:, dtype.itemsize :])
+
+
+@pytest.mark.parametrize("export", [torch.from_dlpack, nb.Tensor.to_torch])
+def test_negative_strides_reach_torch_through_one_pack(export):
+    frame = noise(4, 6, 3)
+    flipped = nb.Tensor.from_cv_mat(frame[::-1])
+    with records("Pack"):
+        assert np.array_equal(export(flipped), frame[::-1])
+    with records(), pytest.raises(BufferError, match="copy=False"):
+        export(flipped, copy=False)
+
+
+def test_a_negative_stride_on_an_axis_of_length_one_costs_nothing():
+    row = np.ascontiguousarray(noise(1, 6, 3)[::-1])
+    assert row.strides[0] < 0
+    with records("View", "View"):
+        assert write_shows(torch.from_dlpack(nb.Tensor.from_numpy(row)), row)
+
+
+def test_strides_that_are_no_multiple_of_the_item_size_need_one_pack():
+    records_array = np.zeros(5, [("flag", "u1"), ("value", "f4")])
+    records_array["value"] = np.arange(5)
+    with records("View", "View"):
+        tensor = nb.Tensor.from_numpy(records_array["value"])
+        assert write_shows(tensor.to_numpy(), records_array["value"])
+    with records("Pack"):
+        assert torch.from_dlpack(tensor).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_misaligned_elements_reach_torch_through_one_pack():
+    values = np.frombuffer(bytearray(33), np.float64, offset=1)
+    values[:] = [1, 2, 3, 4]
+    with records("View", "Pack"):
+        assert torch.from_dlpack(nb.Tensor.from_numpy(values)).sum() == 10
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "bfloat16"])
+def test_a_read_only_tensor_carries_the_flag_and_is_packed_for_a_legacy_consumer(dtype):
+    data = bytes(8)
+    tensor = nb.Tensor.from_numpy(np.frombuffer(data, np.uint16)).view(dtype)
+    with records("View"):
+        assert flags_of(tensor.__dlpack__(max_version=(1, 0))) == 1
+    with records("Pack"):
+        torch.from_dlpack(tensor.__dlpack__()).fill_(1)
+    assert data == bytes(8)
+
+
+def test_numpy_sees_a_read_only_tensor_as_read_only():
+    assert not np.from_dlpack(nb.Tensor.from_cv_mat_view(noise(2, 2))).flags.writeable
+
+
+def test_to_torch_copies_a_read_only_map_so_that_writing_cannot_crash(tmp_path):
+    (tmp_path / "data").write_bytes(bytes(range(16)))
+    with open(tmp_path / "data", "rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    tensor = nb.Tensor.from_numpy(np.frombuffer(mapped, np.uint8))
+    with records("Pack"):
+        tensor.to_torch().zero_()
+    assert mapped[:] == bytes(range(16))
+    with records("Reinterpret", "View"):
+        assert tensor.assume_writable().to_torch().data_ptr() == tensor.data_ptr()
+
+
+def test_copy_true_is_one_traced_pack_that_the_capsule_admits():
+    frame = noise(4, 6, 3)
+    tensor = nb.Tensor.from_cv_mat(frame)
+    with records("Pack"):
+        assert not write_shows(torch.from_dlpack(tensor, copy=True), frame)
+    assert flags_of(tensor.__dlpack__(max_version=(1, 0), copy=True)) == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stream": 1},
+        {"stream": "default"},
+        {"dl_device": (7, 0)},
+        {"dl_device": "cpu"},
+        {"max_version": 1},
+        {"copy": "yes"},
+    ],
+)
+def test_bad_options_are_buffer_errors_so_that_no_consumer_retries(options):
+    with pytest.raises(BufferError) as caught:
+        nb.Tensor.from_numpy(noise(3)).__dlpack__(**options)
+    assert isinstance(caught.value, nb.BridgeError)
+    assert not isinstance(caught.value, TypeError)
+
+
+def test_a_refusal_is_not_retried_by_the_consumer():
+    flipped = nb.Tensor.from_numpy(noise(3)[::-1])
+    with nb.trace() as log, nb.policy("strict"), pytest.raises(nb.ConversionError):
+        torch.from_dlpack(flipped)
+    assert len(log.refused) == 1
+
+
+@pytest.mark.parametrize("export", [torch.from_dlpack, np.asarray, nb.Tensor.to_torch])
+def test_a_consumer_outlives_the_tensor_and_then_frees_the_memory(export):
+    frame = noise(4, 6, 3)
+    expected, alive = frame[1:].copy(), weakref.ref(frame)
+    taken = export(nb.Tensor.from_cv_mat(frame)[1:])
+    del frame
+    gc.collect()
+    assert alive() is not None
+    assert np.array_equal(taken, expected)
+    del taken
+    assert alive() is None
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_foreign_producer_is_writable_only_if_its_capsule_can_say_so(legacy):
+    array = noise(4, 6)
+    with records("View"):
+        tensor = nb.Tensor.from_dlpack(Producer(array, legacy), layout="hw")
+    assert tensor.read_only == legacy
+    assert write_shows(array, tensor.to_numpy())
+
+
+def test_a_tensor_keeps_its_labels_through_from_dlpack():
+    tensor = nb.Tensor.from_cv_mat(noise(4, 6, 3))
+    assert nb.Tensor.from_dlpack(tensor).fmt is nb.PixelFormat.BGR
+
+
+def test_a_capsule_is_no_producer():
+    with pytest.raises(nb.BridgeTypeError, match="not a capsule"):
+        nb.Tensor.from_dlpack(noise(3).__dlpack__())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_jax_produces_a_read_only_view(dtype):
+    array = jnp.arange(12, dtype=dtype).reshape(3, 4)
+    with records("View"):
+        tensor = nb.Tensor.from_dlpack(array)
+    assert tensor.read_only
+    assert tensor.data_ptr() == array.unsafe_buffer_pointer()
+    assert tensor.to("float32").to_numpy().ravel().tolist() == list(range(12))
+
+
+def test_jax_consumes_a_result_in_place_since_results_are_aligned():
+    frame = noise(5, 7, 3)
+    result = nb.Tensor.from_cv_mat(frame).to("float32")
+    with nb.trace() as log:
+        array = jax.dlpack.from_dlpack(result)
+    assert kinds(log) == ["View"]
+    assert array.unsafe_buffer_pointer() == result.data_ptr()
+    assert np.array_equal(array, frame)
+
+
+def test_a_bfloat16_ndarray_from_jax_keeps_its_type():
+    array = np.asarray(jnp.array([1.5, -2], dtype="bfloat16"))
+    assert nb.Tensor.from_numpy(array).to_torch().tolist() == [1.5, -2]

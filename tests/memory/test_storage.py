@@ -1,0 +1,161 @@
+import ctypes
+import gc
+import mmap
+import weakref
+from multiprocessing.shared_memory import SharedMemory
+
+import numpy as np
+import pytest
+import torch
+from support.bridge import noise, write_shows
+
+import neat_bridge as nb
+
+
+@pytest.fixture
+def mapped():
+    """A storage that must be mapped, and the list of what has happened to it."""
+    memory, events = bytearray(range(24)), []
+
+    def map_fn(mode):
+        events.append(mode.name)
+        return nb.Mapping(memory, unmap=lambda: events.append("unmap"))
+
+    return nb.TensorBuffer(size_bytes=24, map_fn=map_fn), events
+
+
+@pytest.mark.parametrize("size", [0, 1, 63, 1000, 5_000_000])
+def test_owned_storage_is_zeroed_and_aligned_to_64(size):
+    storage = nb.make_cpu_owned_storage(size)
+    assert (storage.kind, storage.size_bytes) == (nb.StorageKind.CpuOwned, size)
+    assert storage.map().data == bytes(size)
+    assert storage.data % 64 == 0 or size == 0
+
+
+def test_external_storage_is_read_only_by_default_and_shares_memory():
+    memory = bytearray(6)
+    guarded = nb.Tensor(nb.make_cpu_external_storage(memory), shape=(2, 3))
+    writable = nb.Tensor(nb.make_cpu_external_storage(memory, read_only=False), shape=(6,))
+    assert guarded.storage.kind is nb.StorageKind.CpuExternal
+    assert write_shows(writable.to_numpy(), guarded.to_numpy())
+    writes = [
+        guarded.map_write,
+        lambda: guarded.storage.map("read_write"),
+        lambda: guarded.data_ptr(write=True),
+        lambda: nb.Tensor(guarded.storage, shape=(6,), read_only=False),
+        lambda: nb.make_cpu_external_storage(bytes(6), read_only=False),
+    ]
+    for write in writes:
+        with pytest.raises(nb.ReadOnlyError):
+            write()
+    with pytest.raises(TypeError, match="read-only"):
+        writable.map_read().data[0] = 1
+
+
+def test_a_pointer_lives_as_long_as_anything_made_from_it():
+    block = (ctypes.c_uint8 * 4)(1, 2, 3, 4)
+    alive = weakref.ref(block)
+    storage = nb.make_cpu_external_storage(ctypes.addressof(block), 4, holder=block)
+    array = nb.Tensor(storage, shape=(4,)).to_numpy()[1:]
+    del block, storage
+    gc.collect()
+    assert alive() is not None
+    assert array.tolist() == [2, 3, 4]
+    del array
+    assert alive() is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (4096, 4),
+        (0, 4, object()),
+        (4096, None, object()),
+        (b"abc", 4),
+        ("abc",),
+        (noise(4, 4).T,),
+        (np.array([None]),),
+    ],
+)
+def test_what_is_no_sound_buffer_is_refused(arguments):
+    with pytest.raises(nb.BridgeError):
+        nb.make_cpu_external_storage(*arguments)
+
+
+def test_a_memory_map_or_shared_memory_cannot_close_under_a_tensor():
+    anonymous, shared = mmap.mmap(-1, 16), SharedMemory(create=True, size=16)
+    shared.unlink()
+    for resource, buffer in ((anonymous, anonymous), (shared, shared.buf)):
+        storage = nb.make_cpu_external_storage(buffer, read_only=False)
+        taken = nb.Tensor(storage, shape=(16,)).to_torch()
+        del storage
+        with pytest.raises(BufferError):
+            resource.close()
+        assert taken.sum() == 0
+        del taken
+        resource.close()
+
+
+def test_unmap_runs_once_at_the_end_of_the_block(mapped):
+    storage, events = mapped
+    with nb.Tensor(storage, shape=(4, 6))[1:3].map("read") as mapping:
+        assert (mapping.size_bytes, mapping.data[0], events) == (12, 6, ["Read"])
+    assert events == ["Read", "unmap"]
+    mapping.unmap()
+    with pytest.raises(nb.BridgeValueError, match="closed"):
+        _ = mapping.data
+    del mapping
+    gc.collect()
+    assert events == ["Read", "unmap"]
+
+
+def test_unmap_waits_for_an_array_made_from_the_mapping(mapped):
+    storage, events = mapped
+    with storage.map("write") as mapping:
+        part = np.frombuffer(mapping.data, np.uint8)[20:]
+    assert (events, part.tolist()) == (["Write"], [20, 21, 22, 23])
+    del part
+    assert events == ["Write", "unmap"]
+
+
+@pytest.mark.parametrize("export", [torch.from_dlpack, np.asarray, nb.Tensor.to_cv_mat])
+def test_unmap_waits_for_the_last_slice_of_an_export(mapped, export):
+    storage, events = mapped
+    part = export(nb.Tensor(storage, shape=(4, 6)))[3:].reshape(-1)
+    gc.collect()
+    assert (events, int(part[0])) == (["ReadWrite"], 18)
+    del part
+    assert events == ["ReadWrite", "unmap"]
+
+
+def test_unmap_can_close_the_buffer_that_was_mapped():
+    memory = mmap.mmap(-1, 16)
+    with nb.Mapping(memory, unmap=memory.close) as mapping:
+        assert mapping.data[0] == 0
+    assert memory.closed
+
+
+def test_a_map_fn_that_maps_too_little_is_an_error_and_is_unmapped():
+    events = []
+    short = nb.TensorBuffer(
+        size_bytes=9, map_fn=lambda _: nb.Mapping(b"ab", unmap=lambda: events.append(1))
+    )
+    with pytest.raises(nb.DeviceError, match="2 bytes"):
+        short.map()
+    assert events == [1]
+
+
+def test_a_plane_lies_within_the_segment_that_it_names():
+    storage = nb.make_cpu_owned_storage(32, [nb.Segment("luma", 20), nb.Segment("chroma", 10)])
+    storage.map("write").data[:] = bytes(range(32))
+
+    def frame(offset):
+        planes = [
+            nb.Plane("y", (4, 4), segment="luma"),
+            nb.Plane("uv", (2, 2, 2), (), offset, "chroma"),
+        ]
+        return nb.Tensor(storage, shape=(4, 4), planes=planes, fmt="nv12")
+
+    assert frame(2).copy_nv12_contiguous() == bytes([*range(16), *range(22, 30)])
+    with pytest.raises(nb.BridgeValueError, match="only 10"):
+        frame(3)
