@@ -1,0 +1,73 @@
+"""The options of `neat-bridge run`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from neat_bridge.cli.run.sources import STILL_REPEATS
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no count. Give a whole number from 1 up.")
+    return int(text)
+
+
+def _size(text: str) -> tuple[int, int]:
+    """Return (height, width), from the order in which people write a resolution."""
+    match = re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no size. Write one as 640 or 640x384.")
+    width, height = match.groups()
+    return int(height or width), int(width)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
+    add = parser.add_argument
+    add(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a video, an image, a camera's index or a stream's URL (default: the sample clip)",
+    )
+    add(
+        "--preset",
+        default="yolo",
+        help="yolo (the default), imagenet, or a Hugging Face preprocessor_config.json",
+    )
+    add(
+        "--size",
+        type=_size,
+        help="the model's input, as SIDE or WIDTHxHEIGHT (default: 640 for yolo, 224 for imagenet)",
+    )
+    add(
+        "--backend",
+        choices=("opencv", "av"),
+        help="what decodes video (default: opencv, or av where only that is installed)",
+    )
+    add(
+        "--frames",
+        type=_count,
+        metavar="N",
+        help=f"stop after N frames (default: all; an image is timed {STILL_REPEATS} times)",
+    )
+    add(
+        "--threads",
+        type=_count,
+        default=1,
+        metavar="N",
+        help="threads for each of the two sides (default: 1)",
+    )
+    add(
+        "--timeout",
+        type=float,
+        default=10.0,
+        metavar="SECONDS",
+        help="how long to wait for a stream (default: 10)",
+    )
+    add("--save", type=Path, metavar="PATH", help="write a picture of what the model sees")
+    add("--json", action="store_true", help="print JSON instead of text")
+    add("--verbose", action="store_true", help="let the decoders' own messages through")

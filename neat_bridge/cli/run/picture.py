@@ -1,0 +1,75 @@
+"""A model's input as 8-bit levels, and as a picture file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import cv2, require
+from neat_bridge.errors import BridgeValueError
+from neat_bridge.tensor import Tensor
+
+
+class Levels:
+    """Undoes a preset's scale, mean and std, which it learns from a black and a white frame."""
+
+    def __init__(self, preprocess: Callable[[Tensor], Any]) -> None:
+        flat = (Tensor.from_cv_mat(np.full((64, 64, 3), level, np.uint8)) for level in (0, 255))
+        black, white = (preprocess(frame).flatten(1).float() for frame in flat)
+        # Padding is the same in both, so the widest gap is at a pixel of the picture.
+        span, pixel = (white - black).max(dim=1, keepdim=True)
+        self._black = black.gather(1, pixel)[..., None]
+        self._step = span[..., None] / 255
+
+    def __call__(self, values: Any) -> Any:
+        """Return a CHW input on the scale of 0 to 255."""
+        return (values - self._black) / self._step
+
+    def difference(self, kept: Any, spent: Any) -> tuple[float, float]:
+        """Return the largest and the mean difference of two inputs, and overwrite the second.
+
+        Large temporaries would upset the allocator, and with it the timings.
+        """
+        gaps = spent.sub_(kept).abs_().div_(self._step.abs())
+        return gaps.max().item(), gaps.mean().item()
+
+
+def check_path(path: Path, source: str | None) -> None:
+    """Refuse a path that `save` could not or should not write, before any work is done."""
+    if os.path.isdir(path):
+        problem = "is a folder. Name a file, such as seen.png"
+    elif not os.path.isdir(path.parent):
+        problem = "is in a folder that does not exist. Create it first"
+    elif source and os.path.exists(source) and os.path.exists(path) and path.samefile(source):
+        problem = "is the source, which it would overwrite. Name another file"
+    elif _encode(np.zeros((64, 64, 3), np.uint8), path) is None:
+        problem = "has no picture's suffix. End it in .png or .jpg"
+    else:
+        return
+    raise BridgeValueError(f"--save {str(path)!r} {problem}.")
+
+
+def save(levels: Any, path: Path) -> None:
+    """Write CHW RGB levels in the format of the path's suffix."""
+    bgr = levels.round().clamp(0, 255).byte().flip(0).permute(1, 2, 0).numpy()
+    encoded = _encode(bgr, path)
+    if encoded is None:
+        raise BridgeValueError(f"{path.suffix} cannot hold a picture of this size. Use .png.")
+    try:
+        path.write_bytes(encoded)
+    except OSError as error:
+        raise BridgeValueError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
+
+
+def _encode(bgr: Any, path: Path) -> bytes | None:
+    require("cv2")
+    with suppress(cv2.error):
+        done, encoded = cv2.imencode(path.suffix, bgr) if path.suffix.isascii() else (False, None)
+        if done:
+            return bytes(encoded)
+    return None

@@ -1,0 +1,96 @@
+"""A run's findings, as text or as the fields of versioned JSON."""
+
+from __future__ import annotations
+
+import json
+from statistics import fmean, median
+from typing import Any
+
+from neat_bridge.cli.run.measuring import Result
+from neat_bridge.cli.run.presets import Preset
+from neat_bridge.cli.run.sources import Source
+from neat_bridge.conversion.report import align, printable
+from neat_bridge.pixels.dispatch import kernel_name
+
+FORMAT = "neat_bridge.run"
+VERSION = 1
+
+
+def as_fields(source: Source, preset: Preset, result: Result) -> dict[str, Any]:
+    """Return the findings as JSON's types."""
+    frame = result.first_frame
+    return {
+        "source": source.name,
+        "backend": source.backend,
+        "width": frame.width(),
+        "height": frame.height(),
+        "pixel_format": frame.fmt.label if frame.fmt else None,
+        "frames": len(result.ours_ms),
+        "interrupted": result.interrupted,
+        "error": str(result.failure) if result.failure else None,
+        "preset": preset.name,
+        "input_shape": list(result.first_input.shape),
+        "kernel": kernel_name(),
+        "threads": preset.threads,
+        "ms_per_frame": median(result.ours_ms),
+        "usual": _comparison(source, result),
+        "why_no_usual": result.why_no_usual,
+        "trace": json.loads(result.log.to_json()),
+    }
+
+
+def _comparison(source: Source, result: Result) -> dict[str, Any] | None:
+    if result.usual is None:
+        return None
+    return {
+        "name": "to_ndarray, then " * (source.backend == "av") + result.usual.name,
+        "ms_per_frame": median(result.usual_ms),
+        "ratio": median(result.usual_ms) / median(result.ours_ms),
+        "largest_difference": max(result.largest_differences),
+        "mean_difference": fmean(result.mean_differences),
+    }
+
+
+def as_text(source: Source, preset: Preset, result: Result) -> str:
+    """Return the findings for a person to read."""
+    found = as_fields(source, preset, result)
+    _, height, width = found["input_shape"]
+    count = _counted(found["frames"], "repeat" if source.still else "frame")
+    picture = f"{found['width']}x{found['height']} {found['pixel_format'].upper()}"
+    return "\n".join(
+        [
+            printable(f"Source: {source.name}, {picture}, decoded by {source.backend}"),
+            printable(f"Preset: {preset.name}, to {width}x{height}"),
+            "",
+            "The first frame's trace:",
+            result.log.report(),
+            "",
+            f"Time per frame after decoding (median of {count}, "
+            f"{_counted(preset.threads, 'thread')}):",
+            *_race_lines(found),
+        ]
+    )
+
+
+def _race_lines(found: dict[str, Any]) -> list[str]:
+    path = "torch path" if found["kernel"] == "torch" else f"{found['kernel']} kernel"
+    ours, usual = [f"  neat_bridge ({path})", f"{found['ms_per_frame']:.2f} ms"], found["usual"]
+    if usual is None:
+        return [*align([ours]), f"Not compared with the usual code. {found['why_no_usual']}"]
+    ratio = usual["ratio"]
+    verdict = f"{ratio:.1f}x as fast" if ratio >= 1 else f"takes {1 / ratio:.1f}x as long"
+    theirs = [f"  usual ({usual['name']})", f"{usual['ms_per_frame']:.2f} ms", ""]
+    lines = [
+        *align([[*ours, verdict], theirs], right=[1]),
+        f"Difference between the two, in levels of 255: largest "
+        f"{usual['largest_difference']:.2f}, mean {usual['mean_difference']:.2f}",
+    ]
+    if found["backend"] == "av":
+        lines.append(
+            "The usual code's RGB is FFmpeg's, which rounds and fills in chroma its own way."
+        )
+    return lines
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,24 @@
+import tomllib
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+
+
+def versions(requirements, operator):
+    return {
+        requirement.name: Version(specifier.version.removesuffix(".*"))
+        for requirement in map(Requirement, requirements)
+        for specifier in requirement.specifier
+        if specifier.operator == operator
+    }
+
+
+def test_the_oldest_versions_tested_are_the_oldest_declared():
+    extras = PROJECT["project"]["optional-dependencies"]
+    declared = (
+        PROJECT["project"]["dependencies"] + extras["headless"] + extras["av"] + extras["pil"]
+    )
+    assert versions(declared, ">=") == versions(PROJECT["dependency-groups"]["oldest"], "==")
