@@ -1,0 +1,54 @@
+"""Load a shared library, and find a protocol's symbols in it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
+from neat_bridge.operands import declaration
+from neat_bridge.operands.arguments import Argument
+
+
+def load(library: Any) -> ctypes.CDLL:
+    """Return a loaded library as it is, or load one by its path or its system name."""
+    if isinstance(library, ctypes.CDLL):
+        return library
+    if not isinstance(library, (str, os.PathLike)) or not os.fspath(library):
+        raise BridgeTypeError(f"The library is {library!r}. Pass its path, or a ctypes.CDLL.")
+    path = os.fspath(library)
+    try:
+        # The loader looks for a bare file name everywhere but in the current folder.
+        return ctypes.CDLL(os.path.abspath(path) if os.path.exists(path) else path)
+    except (OSError, ValueError) as error:
+        raise SourceError(
+            f"{path!r} cannot be loaded ({error}). Build it with cc -shared -fPIC."
+        ) from None
+
+
+def address_in(library: ctypes.CDLL, symbol: str, definition: str) -> int:
+    """Return the address of a symbol, which C would define as `definition`."""
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
+    except ValueError:
+        raise BridgeValueError(
+            f"{library._name} does not export {symbol!r}. Define `{definition}` after the "
+            "protocol's c_declaration(), neither static nor hidden."
+        ) from None
+
+
+def check_signature(library: ctypes.CDLL, name: str, arguments: Sequence[Argument]) -> None:
+    """Raise if the library says that it was compiled for other arguments. It need not say."""
+    try:
+        stamp = ctypes.c_char.in_dll(library, declaration.signature_symbol(name))
+    except ValueError:
+        return
+    compiled = ctypes.string_at(ctypes.addressof(stamp)).decode(errors="replace")
+    if compiled != (declared := declaration.signature(arguments)):
+        raise BridgeValueError(
+            f"{library._name} was compiled for {name}({compiled}), but the protocol is "
+            f"{name}({declared}). Compile it again, to a new file name if this process has "
+            "loaded the old one."
+        )

@@ -1,0 +1,216 @@
+"""Turn a caller's values into C's: one class for each way of passing an argument."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neat_bridge.errors import BridgeValueError, ConstraintError, DeviceError
+from neat_bridge.memory.host import aligned_bytes
+from neat_bridge.memory.mapping import MapMode
+from neat_bridge.memory.overlap import overlaps
+from neat_bridge.memory.placed import Placed
+from neat_bridge.memory.storage import TensorBuffer
+from neat_bridge.memory.torch_storage import TorchBuffer
+from neat_bridge.model.description import Description
+from neat_bridge.model.device import CPU
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.limits import check_limit
+from neat_bridge.model.parsing import as_int
+from neat_bridge.model.strides import extent, overlaps_itself, tidy_strides
+from neat_bridge.operands.arguments import Argument
+from neat_bridge.operands.scalars import encoder_for
+from neat_bridge.operands.structured import ArgumentFormat
+from neat_bridge.operands.tensor_operand import TensorOperand
+from neat_bridge.operands.wrapping import placed_of
+from neat_bridge.ops.copying import pack_step
+from neat_bridge.ops.steps import Step
+from neat_bridge.planner import TensorConstraint, plan
+from neat_bridge.tensor import Tensor
+
+# What C receives (None if a copy must come first), the object that keeps it valid, the tensor, and
+# the addresses between which that lies. A plain tuple, since every call makes one per argument.
+Passed = tuple[Any, object, Any, float, float]
+
+_MOST_FORMS = 256
+_READ, _READ_WRITE = MapMode.Read, MapMode.ReadWrite
+_pack_pointer = struct.Struct("P0q").pack
+# NumPy's C ABI puts an array's address right after the object's header. Reading it there is several
+# times faster than `array.ctypes.data`, which would be half the cost of a call.
+_DATA_FIELD = object.__basicsize__
+_read_pointer = ctypes.c_void_p.from_address
+
+
+class ScalarParameter:
+    """A number, by value."""
+
+    def __init__(self, argument: Argument) -> None:
+        dtype = TensorDType.parse(argument.stype.type.dtype)
+        self.c_type = np.ctypeslib.as_ctypes_type(
+            np.uint16 if dtype is TensorDType.Float16 else dtype.carrier
+        )
+        self._encode = encoder_for(argument.stype.type, dtype)
+
+    def take(self, value: Any) -> Passed:
+        """Check the number against its type."""
+        return self._encode(value), None, None, 0, 0
+
+
+class ScratchParameter:
+    """Memory of the call's own, so that threads can share a kernel."""
+
+    c_type = ctypes.c_void_p
+
+    def __init__(self, argument: Argument) -> None:
+        element = argument.stype.type
+        self._bits = 4 if element.is_packed else 8 * (element.dtype or TensorDType.UInt8).itemsize
+
+    def take(self, value: Any) -> Passed:
+        """Allocate as many zeroed elements as `value` says."""
+        size = (as_int(value, "The number of scratch elements", 0) * self._bits + 7) // 8
+        check_limit("max_output_bytes", size, "The scratch memory's size in bytes")
+        scratch = aligned_bytes(size, zeroed=True)
+        return scratch.ctypes.data, scratch, None, 0, 0
+
+
+class _Form(NamedTuple):
+    """What follows from a dtype, shape and strides that fit. `fields` ends the C struct."""
+
+    fields: bytes
+    alignment: int
+    low: int
+    high: int
+
+
+class MemoryParameter:
+    """The caller's own memory, as a plain pointer or as a struct with its strides."""
+
+    c_type = ctypes.c_void_p
+
+    def __init__(self, argument: Argument) -> None:
+        self._argument = argument
+        self._written = argument.out()
+        self._strided = argument.stype.format is ArgumentFormat.Tensor
+        self._constraint = TensorConstraint(
+            dtypes=argument.stype.type.dtype,
+            rank=argument.stype.ndims if self._strided else None,
+            device=CPU,
+            contiguous=not self._strided,
+        )
+        self._forms: dict[tuple[Any, ...], _Form] = {}
+
+    def take(self, value: Any) -> Passed:
+        """Map the memory if it fits. An output that does not is refused."""
+        if type(value) is Tensor:
+            placed = value._placed
+        else:
+            placed = placed_of(value.tensor if isinstance(value, TensorOperand) else value)
+        desc, storage = placed.desc, placed.storage
+        form = self._forms.get(desc[:3])
+        if form is None or desc.planes or desc.device is not CPU:
+            if faults := self._faults(desc):
+                return self._misfit(placed, faults)
+            form = form or self._learn(desc)
+        fields, alignment, low, high = form
+        if self._written and desc.read_only:
+            placed.require_writable()
+        if isinstance(storage, TorchBuffer):
+            keep, address = None, _torch_address(storage, desc.offset, high)
+        elif (keep := storage._ready_array(desc)) is not None:
+            address = _read_pointer(id(keep) + _DATA_FIELD).value or 0
+        else:
+            keep = storage._access(_READ_WRITE) if self._written else storage._host_bytes(_READ)
+            address = (_read_pointer(id(keep) + _DATA_FIELD).value or 0) + desc.offset
+        if address % alignment and high:
+            return self._misfit(placed, [f"address {address:#x} is not aligned to {alignment}"])
+        passed = _pack_pointer(address) + fields if fields else address
+        return passed, keep, placed, address + low, address + high
+
+    def steps(self, placed: Placed) -> list[Step]:
+        """Decide the copies that make an input fit."""
+        # The planner knows nothing of alignment, but all new memory is aligned.
+        return plan(Tensor._of(placed), self._constraint) or [pack_step(placed.desc, "adapt")]
+
+    def _faults(self, desc: Description) -> list[str]:
+        desc.require_dense("A kernel")
+        unmet = self._constraint._unmet(desc, ())
+        if "rank" in unmet:
+            raise ConstraintError(
+                f"It is {desc}: {unmet['rank']}. Index or reshape it.", [unmet["rank"]]
+            )
+        if "dtype" in unmet and self._argument.stype.type.is_packed:
+            raise ConstraintError(
+                f"It is {desc}, and a cast would not pack it. Pass uint8, with two "
+                f"{self._argument.stype.type.name} values in each byte.",
+                [unmet["dtype"]],
+            )
+        faults, itemsize = list(unmet.values()), desc.dtype.itemsize
+        if any(stride % itemsize for stride in tidy_strides(desc.shape, desc.strides, itemsize)):
+            faults.append(f"strides {desc.strides} are not aligned to {itemsize}")
+        if self._written and overlaps_itself(desc.shape, desc.strides, itemsize):
+            faults.append(f"strides {desc.strides} make elements share memory")
+        return faults
+
+    def _misfit(self, placed: Placed, faults: list[str]) -> Passed:
+        if self._written:
+            raise ConstraintError(
+                f"It is {placed.desc}: {'; '.join(faults)}. An output is never replaced by a copy, "
+                f"so pass memory that fits ({self._argument.stype}, on the CPU).",
+                faults,
+            )
+        return None, None, placed, -math.inf, math.inf
+
+    def _learn(self, desc: Description) -> _Form:
+        itemsize = desc.dtype.itemsize
+        strides = tidy_strides(desc.shape, desc.strides, itemsize)
+        numbers = (*desc.shape[::-1], *strides[::-1]) if self._strided else ()
+        form = _Form(
+            struct.pack(f"{len(numbers)}q", *numbers),
+            max(itemsize, self._argument.alignment),
+            *extent(desc.shape, strides, itemsize),
+        )
+        if len(self._forms) >= _MOST_FORMS:
+            self._forms.clear()
+        self._forms[desc[:3]] = form
+        return form
+
+
+Parameter = ScalarParameter | ScratchParameter | MemoryParameter
+
+
+def parameter_for(argument: Argument) -> Parameter:
+    """Return what passes this argument."""
+    if argument.stype.format is ArgumentFormat.Scalar:
+        return ScalarParameter(argument)
+    if argument.stype.format is ArgumentFormat.LocalPointer:
+        return ScratchParameter(argument)
+    return MemoryParameter(argument)
+
+
+def require_apart(output: Passed, other: Passed, name: str) -> None:
+    """Raise if an output shares a byte with the argument called `name`."""
+    first, second = output[2], other[2]
+    if first.storage is second.storage and first.storage.map_fn:
+        # Two mappings of one storage need not have one address, so both are judged in the first.
+        window = TensorBuffer(data=output[1])
+        first, second = Placed(window, first.desc), Placed(window, second.desc)
+    elif output[4] <= other[3] or other[4] <= output[3]:
+        return
+    if overlaps(first, second):
+        raise BridgeValueError(
+            f"It overlaps {name!r}. Pass separate memory, or declare one 'in_out' argument."
+        )
+
+
+def _torch_address(storage: TorchBuffer, offset: int, reach: int) -> int:
+    # Not through numpy(), which is slower and forbids the owner ever to resize the tensor again.
+    memory = storage.torch_storage
+    if reach and memory.nbytes() < offset + reach:
+        raise DeviceError(
+            f"Its torch storage shrank to {memory.nbytes():,} bytes. Wrap the torch tensor again."
+        )
+    return int(memory.data_ptr()) + offset

@@ -1,0 +1,67 @@
+"""`Protocol`: the interface of a kernel, written once for both C and Python."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.model.parsing import as_instance, settle
+from neat_bridge.operands import declaration
+from neat_bridge.operands.arguments import Argument, Setting
+from neat_bridge.operands.kernel import Kernel
+from neat_bridge.operands.names import c_identifier
+
+
+@dataclass(frozen=True, init=False)
+class Protocol:
+    """The interface that all implementations of one kernel share.
+
+    Args:
+        name: The name of the C function, which returns nothing.
+        arguments: Its arguments, in order.
+        settings: The constants that an implementation defines: `Setting`s, or their names.
+    """
+
+    name: str
+    arguments: tuple[Argument, ...]
+    settings: tuple[Setting, ...]
+
+    def __init__(
+        self, name: str, arguments: Iterable[Argument] = (), settings: Iterable[Setting | str] = ()
+    ) -> None:
+        for what, given in (("arguments", arguments), ("settings", settings)):
+            if isinstance(given, str) or not isinstance(given, Iterable):
+                raise BridgeTypeError(f"{what} is {given!r}. Pass a list.")
+        settle(
+            self,
+            name=c_identifier(name, "A kernel's name"),
+            arguments=tuple(as_instance(item, Argument, "An argument") for item in arguments),
+            settings=tuple(s if isinstance(s, Setting) else Setting(s) for s in settings),
+        )
+        names = [argument.name for argument in self.arguments]
+        for setting in self.settings:
+            names.append(c_identifier(declaration.setting_symbol(name, setting), "A setting in C"))
+        if repeated := sorted({item for item in names if names.count(item) > 1}):
+            raise BridgeValueError(f"{name} declares {repeated} twice. Give each its own name.")
+
+    @property
+    def kernel_base_name(self) -> str:
+        """The same as `name`."""
+        return self.name
+
+    def c_declaration(self) -> str:
+        """Return the header to compile the kernel against, as C99 or C++."""
+        return declaration.declare(self.name, self.arguments, self.settings)
+
+    def bind(self, library: ctypes.CDLL | str | os.PathLike[str]) -> Kernel:
+        """Find the kernel in a shared library, given as a path or already loaded.
+
+        Raises:
+            SourceError: The library cannot be loaded.
+            BridgeValueError: It lacks the function or a setting, or was compiled against the
+                declaration of other arguments.
+        """
+        return Kernel(self, library)
