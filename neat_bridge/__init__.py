@@ -1,8 +1,11 @@
 """Frames between OpenCV, NumPy and PyTorch with no hidden copy."""
 
+import typing as _typing
+
 from neat_bridge import collate as _collate
-from neat_bridge import samples
+from neat_bridge import operands, samples
 from neat_bridge.auditing import AuditFinding, AuditLine, AuditLog, audit, load_ipython_extension
+from neat_bridge.capture import Capture
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import (
     ConversionCost,
@@ -69,6 +72,22 @@ from neat_bridge.preprocess import (
 )
 from neat_bridge.tensor import Tensor
 
+if _typing.TYPE_CHECKING:
+    from neat_bridge.capture.dataset import VideoDataset
+else:
+
+    def __getattr__(name: str) -> object:
+        # VideoDataset derives from a class of torch's, which takes seconds to import.
+        if name == "VideoDataset":
+            from neat_bridge.capture.dataset import VideoDataset
+
+            return VideoDataset
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 ImageType = PixelFormat
 Memory = TensorMemory
 Storage = TensorBuffer
@@ -84,6 +103,7 @@ __all__ = [
     "BridgeValueError",
     "ByteFormat",
     "ByteStreamSpec",
+    "Capture",
     "CenterCrop",
     "Codec",
     "ConstraintError",
@@ -141,6 +161,7 @@ __all__ = [
     "TessSpec",
     "TextSpec",
     "TokensSpec",
+    "VideoDataset",
     "__version__",
     "adapt",
     "audit",
@@ -153,12 +174,14 @@ __all__ = [
     "make_cpu_external_storage",
     "make_cpu_owned_storage",
     "mask_to_original",
+    "operands",
     "plan",
     "policy",
     "samples",
     "set_limits",
     "stage",
     "trace",
+    "transforms",
 ]
 
 _collate.register()

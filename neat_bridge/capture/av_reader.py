@@ -1,0 +1,132 @@
+"""The PyAV back end: the decoder's own planes, read-only."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from neat_bridge._lazy import require
+from neat_bridge.capture.reader import Reader, positive
+from neat_bridge.capture.source import Kind, Source
+from neat_bridge.capture.upright import Turn
+from neat_bridge.conversion.gate import convert
+from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.errors import BridgeValueError, ExchangeError
+from neat_bridge.interop import pyav
+from neat_bridge.memory.placed import Placed
+from neat_bridge.model.labelling import describe
+from neat_bridge.ops import imports, rewriting
+
+
+class AvReader(Reader):
+    """Reads the main video stream of whatever FFmpeg opens."""
+
+    def __init__(self, source: Source, timeout: float | None, threads: int, prompt: bool) -> None:
+        """With `prompt`, the decoder holds no frames back for its threads to work on."""
+        super().__init__(source, timeout)
+        self._av = require("av")
+        self._container = self._open()
+        self._stream = stream = self._container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            self._release()
+            raise source.unopened("it has no video that FFmpeg can decode")
+        stream.thread_type, stream.thread_count = "SLICE" if prompt else "AUTO", threads
+        self.fps = positive(stream.average_rate or stream.guessed_rate)
+        self.frame_count = self._count()
+        self._start = float((stream.start_time or 0) * (stream.time_base or 0))
+
+    def _open(self) -> Any:
+        target, device = self.source.target, None
+        if self.source.kind is Kind.Camera:
+            if sys.platform != "linux":
+                raise BridgeValueError(
+                    "The 'av' back end opens a camera by index on Linux only. Use 'opencv'."
+                )
+            target, device = f"/dev/video{target}", "v4l2"
+        try:
+            return self._av.open(
+                target, format=device, timeout=self.timeout, metadata_errors="replace"
+            )
+        except self._av.ExitError:
+            failure = self.source.stalled(self.timeout)
+        except self._av.FFmpegError as error:
+            failure = self.source.unopened(error.strerror)
+        # Out here, so that PyAV's error, which spells the password out, is not chained to it.
+        raise failure
+
+    def _count(self) -> int | None:
+        stream, container = self._stream, self._container
+        if stream.frames:
+            return int(stream.frames)
+        if stream.duration and stream.time_base:
+            seconds = float(stream.duration * stream.time_base)
+        else:
+            seconds = (container.duration or 0) / self._av.time_base
+        return round(positive(seconds * (self.fps or 0)) or 0) or None
+
+    def _decode(self) -> Iterator[Placed]:
+        reason, waiting_since = None, time.monotonic()
+        try:
+            for frames in self._decoded_packets():
+                for frame in frames:
+                    yield self._wrap(frame)
+                    waiting_since = time.monotonic()
+                # A stream can go on sending sound, or rubbish, and no picture.
+                if self.timeout is not None and time.monotonic() - waiting_since > self.timeout:
+                    raise self.source.stalled(self.timeout)
+            return
+        except self._av.ExitError:
+            pass
+        except self._av.FFmpegError as error:
+            reason = error.strerror
+        raise self.source.stalled(self.timeout) if reason is None else self._failed(reason)
+
+    def _decoded_packets(self) -> Iterator[list[Any]]:
+        packets = self._container.demux()
+        while True:
+            try:
+                packet = next(packets, None)
+            except self._av.FFmpegError:
+                # The decoder still holds frames that arrived whole.
+                with contextlib.suppress(self._av.FFmpegError):
+                    yield self._stream.decode(None)
+                raise
+            if packet is None:
+                return
+            try:
+                yield packet.decode() if packet.stream.index == self._stream.index else []
+            except self._av.InvalidDataError:
+                # A live source loses packets, and mends at the next key frame.
+                if self.frame_count or self.source.kind is Kind.File:
+                    raise
+                yield []
+
+    def _wrap(self, frame: Any) -> Placed:
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        turn = Turn() if matrix is None else Turn.of_matrix(bytes(matrix))
+        try:
+            wrapped = pyav.wrap(frame)
+        except ExchangeError:
+            wrapped = _through_swscale(frame)
+        if not turn.keeps_format(wrapped.desc):
+            wrapped = rewriting.to_format(wrapped, "rgb")
+        seconds = None if frame.time is None else frame.time - self._start
+        desc = turn.apply(wrapped.desc) if any(turn) else wrapped.desc
+        upright = wrapped.viewed(desc._replace(timestamp=seconds))
+        return imports.adopt(upright, "Capture", "av.VideoFrame")
+
+    def _release(self) -> None:
+        # The decoder's threads end with the last reference to its stream.
+        self._stream = None
+        with contextlib.suppress(self._av.FFmpegError):
+            self._container.close()
+
+
+def _through_swscale(frame: Any) -> Placed:
+    """Convert a format that has no name here, such as a palette or 4:1:1, to RGB."""
+    target = describe("uint8", (frame.height, frame.width, 3), layout="hwc", fmt="rgb")
+    with convert(ConversionKind.Convert, "Capture", f"av.VideoFrame {frame.format.name}", target):
+        return pyav.wrap(frame.reformat(format="rgb24"))

@@ -1,0 +1,92 @@
+"""What the back ends share: numbering and timing frames, and judging the end."""
+
+from __future__ import annotations
+
+import abc
+import math
+import threading
+from collections.abc import Iterator
+
+from neat_bridge.capture.source import Kind, Source
+from neat_bridge.capture.truncation import missing_bytes
+from neat_bridge.errors import SourceError
+from neat_bridge.memory.placed import Placed
+
+
+class Reader(abc.ABC):
+    """An open source, read on the caller's thread.
+
+    Attributes:
+        fps: The rate that the source states, or None.
+        frame_count: The number of frames that it states, or None.
+        dropped: Always 0: a reader drops nothing.
+    """
+
+    fps: float | None = None
+    frame_count: int | None = None
+    dropped = 0
+
+    def __init__(self, source: Source, timeout: float | None) -> None:
+        self.source = source
+        # A slow disk is no stall.
+        self.timeout = None if source.kind is Kind.File else timeout
+        self._index = 0
+        self._time: float | None = None
+        self._frames: Iterator[Placed] | None = self._decode()
+        # Releasing a decoder under a read on another thread would crash.
+        self._lock = threading.RLock()
+
+    @abc.abstractmethod
+    def _decode(self) -> Iterator[Placed]:
+        """Yield each frame, with the source's own timestamp if it has one."""
+
+    @abc.abstractmethod
+    def _release(self) -> None:
+        """Let go of the source."""
+
+    def read(self) -> Placed | None:
+        """Return the next frame, or None at the end or once closed."""
+        with self._lock:
+            if self._frames is None:
+                return None
+            frame = next(self._frames, None)
+            if frame is None:
+                self._check_end()
+                return None
+            self._time = self._next_time(frame.desc.timestamp)
+            desc = frame.desc._replace(timestamp=self._time, frame_index=self._index)
+            self._index += 1
+            return frame.viewed(desc)
+
+    def close(self) -> None:
+        """Let go of the source. Frames that were read stay valid."""
+        with self._lock:
+            if self._frames is not None:
+                self._frames = None
+                self._release()
+
+    def _next_time(self, stated: float | None) -> float:
+        """Raw streams have no times, and joined ones start again: both go on at the frame rate."""
+        if self._time is None:
+            return stated or 0.0
+        if stated is not None and stated > self._time:
+            return stated
+        return self._time + (1 / self.fps if self.fps else 0)
+
+    def _check_end(self) -> None:
+        if self.source.kind is Kind.Camera:
+            raise self._failed("it has stopped")
+        if self.source.kind is Kind.File and (missing := missing_bytes(self.source.target)):
+            raise self._failed(f"its last {missing:,} bytes are missing")
+        if not self._index and self.source.kind is not Kind.Opened:
+            raise self._failed("none could be decoded")
+
+    def _failed(self, reason: str) -> SourceError:
+        damaged = self.source.kind is Kind.File
+        remedy = "Repair or replace the file" if damaged else "Check the source, and open it again"
+        return self.source.error(f"failed after {self._index:,} frames ({reason})", remedy)
+
+
+def positive(value: float | None) -> float | None:
+    """Return a rate or a count, or None for the zeros and negatives that stand for "unknown"."""
+    return float(value) if value and 0 < value < math.inf else None

@@ -1,0 +1,57 @@
+"""Turn a frame upright by describing it anew: a rotation tag costs no copy."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+from typing import NamedTuple
+
+from neat_bridge.model.description import Description
+from neat_bridge.model.strides import Ints, tidy_strides
+
+
+class Turn(NamedTuple):
+    """Swap rows and columns, then reverse the rows, the columns or both."""
+
+    transposes: bool = False
+    flips_rows: bool = False
+    flips_columns: bool = False
+
+    @classmethod
+    def of_matrix(cls, matrix: bytes) -> Turn:
+        """Read a display matrix, to the nearest quarter turn.
+
+        It is [a b u; c d v; x y w], and shows the pixel (p, q) at (a p + c q, b p + d q).
+        """
+        a, b, _, c, d = struct.unpack_from("=5i", matrix)
+        return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
+
+    def keeps_format(self, desc: Description) -> bool:
+        """Tell whether each chroma sample would still cover the pixels that the format says."""
+        traits = desc.fmt.traits
+        if not any(self) or traits.subsampling is None:
+            return True
+        rows, columns = traits.subsampling
+        whole = not (desc.shape[0] % rows or desc.shape[1] % columns)
+        return bool(desc.planes) and whole and (rows == columns or not self.transposes)
+
+    def apply(self, desc: Description) -> Description:
+        """Describe the same memory, turned. `desc` is HW, HWC or planar."""
+        itemsize, planes = desc.dtype.itemsize, []
+        for plane in desc.planes:
+            shape, strides, shift = self._axes(plane.shape, plane.strides_bytes, itemsize)
+            offset = plane.byte_offset + shift
+            planes.append(replace(plane, shape=shape, strides_bytes=strides, byte_offset=offset))
+        shape, strides, shift = self._axes(desc.shape, desc.strides, itemsize)
+        offset = 0 if planes else desc.offset + shift
+        return desc._replace(shape=shape, strides=strides, offset=offset, planes=tuple(planes))
+
+    def _axes(self, shape: Ints, strides: Ints, itemsize: int) -> tuple[Ints, Ints, int]:
+        order = [1, 0] if self.transposes else [0, 1]
+        order += range(2, len(shape))
+        lengths, steps, shift = tuple(shape[n] for n in order), [strides[n] for n in order], 0
+        for axis, flips in enumerate((self.flips_rows, self.flips_columns)):
+            if flips:
+                shift += (lengths[axis] - 1) * steps[axis]
+                steps[axis] = -steps[axis]
+        return lengths, tidy_strides(lengths, tuple(steps), itemsize), shift
