@@ -44,33 +44,48 @@ public:
                 weights_.data(), 0,    nullptr, nullptr};
     }
 
-    void add_shuffles() {
+    void add_plane_shuffles() {
         const int size = view.depth.bits > 8 ? 2 : 1;
-        int shared = 4;  // columns per window
-        while (shared > 1 && !fits(shared, size)) shared /= 2;
-        view.windows = 4 / shared;
-        const size_t entries = size_t(padded_) / 4 * view.windows;
-        starts_ = Buffer<int32_t>(entries);
-        shuffles_ = Buffer<uint8_t>(16 * entries);
-        std::memset(shuffles_.data(), kZero, 16 * entries);
-        for (int x = 0; x < padded_; x += shared) {
-            const size_t entry = (size_t(x / 8) * view.windows + x % 4 / shared) * 2 + x / 4 % 2;
-            const int start = starts_[entry] = std::min(left_[x], left_[x + shared - 1]);
-            for (int k = x; k < x + shared; ++k) {
-                uint8_t* lane = &shuffles_[16 * entry + 4 * (k % 4)];
-                lane[0] = uint8_t(left_[k] - start);
-                lane[2] = uint8_t(right_[k] - start);
-                if (size == 2) lane[1] = lane[0] + 1, lane[3] = lane[2] + 1;
-            }
-        }
-        view.starts = starts_.data();
-        view.shuffles = shuffles_.data();
+        const int shared = fits(4, size) ? 4 : fits(2, size) ? 2 : 1;
+        add_shuffles(shared, [&](uint8_t* window, int x, uint8_t left, uint8_t right) {
+            uint8_t* lane = window + 4 * (x % 4);
+            lane[0] = left, lane[2] = right;
+            if (size == 2) lane[1] = left + 1, lane[3] = right + 1;
+        });
+    }
+
+    void add_pixel_shuffles() {
+        if (!fits(2, 3)) return;
+        add_shuffles(2, [&](uint8_t* window, int x, uint8_t left, uint8_t right) {
+            uint8_t* lane = window + 8 * (x % 2);
+            lane[0] = left, lane[1] = left + 1, lane[4] = left + 2;
+            lane[2] = right, lane[3] = right + 1, lane[6] = right + 2;
+        });
     }
 
     BlendColumns view;
 
 private:
     static constexpr int kZero = 0x80;  // as a shuffle index, in every instruction set
+
+    // Gives each `shared` columns a window, in which place(window, x, left, right) puts column x.
+    template <class Place>
+    void add_shuffles(int shared, Place place) {
+        const size_t windows = 4 / shared, entries = size_t(padded_) / 4 * windows;
+        starts_ = Buffer<int32_t>(entries);
+        shuffles_ = Buffer<uint8_t>(16 * entries);
+        std::memset(shuffles_.data(), kZero, 16 * entries);
+        for (size_t x = 0; x < size_t(padded_); x += shared) {
+            const size_t entry = (x / 8 * windows + x % 4 * windows / 4) * 2 + x / 4 % 2;
+            const int start = starts_[entry] = std::min(left_[x], left_[x + shared - 1]);
+            for (size_t k = x; k < x + shared; ++k)
+                place(&shuffles_[16 * entry], int(k), uint8_t(left_[k] - start),
+                      uint8_t(right_[k] - start));
+        }
+        view.windows = int(windows);
+        view.starts = starts_.data();
+        view.shuffles = shuffles_.data();
+    }
 
     bool fits(int shared, int size) const {
         for (int x = 0, last = shared - 1; x < padded_; x += shared, last += shared)
@@ -98,7 +113,8 @@ RowPair row_pair(Rows& source, const std::vector<TwoTaps>& taps, size_t y, int s
 void blend_pixels(const Pass& pass, const Columns& columns, const std::vector<TwoTaps>& rows) {
     PixelRows source = pass.open(columns.begin, columns.end, 2);
     Table table(columns, 0, 0, source.step(), {8, 0});
-    if (source.step() == 1) table.add_shuffles();
+    if (source.step() == 1) table.add_plane_shuffles();
+    else table.add_pixel_shuffles();
     for (int y = 0; y < int(rows.size()); ++y) {
         const RowPair pair = row_pair(source, rows, y, pass.job.geometry.rows.start, 0);
         const FloatRow* out = pass.writer.begin_row(y);
@@ -122,14 +138,19 @@ void blend_planes(const Pass& pass, const Columns& columns, const std::vector<Tw
     const Depth depth{image.encoding.bits, image.encoding.shift};
     Table tables[2] = {{columns, start, 0, sources[0].step(), depth},
                        {columns, start, image.column_shift(1), sources[1].step(), depth}};
-    for (Table& table : tables) table.add_shuffles();
-    pass.writer.expect(image.encoding.yuv ? Writer::Lanes::Yuv : Writer::Lanes::Rgb);
+    for (Table& table : tables) table.add_plane_shuffles();
+    const BlendColumns views[2] = {tables[0].view, tables[1].view};
+    pass.writer.expect(Writer::Lanes::Rgb);
     for (int y = 0; y < int(rows.size()); ++y) {
+        const auto pair = [&](int p) {
+            return row_pair(sources[p], rows, y, pass.job.geometry.rows.start, image.row_shift(p));
+        };
+        const RowPair pairs[3] = {pair(0), pair(1), pair(2)};
         const FloatRow* out = pass.writer.begin_row(y);
-        for (int p = 0; p < 3; ++p) {
-            const RowPair pair =
-                row_pair(sources[p], rows, y, pass.job.geometry.rows.start, image.row_shift(p));
-            pass.stages.blend_plane(pair, tables[p > 0].view, out[p]);
+        if (image.encoding.yuv) {
+            pass.stages.blend_yuv(pairs, views, image.encoding, out);
+        } else {
+            for (int p = 0; p < 3; ++p) pass.stages.blend_plane(pairs[p], views[p > 0], out[p]);
         }
         pass.writer.end_row();
     }

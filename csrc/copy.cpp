@@ -66,14 +66,14 @@ void each_run(uint8_t* target, const uint8_t* source, const CopyAxis& pixels, co
 }
 
 bool is_few_items(ptrdiff_t stride, int item) {
-    return stride % item == 0 && stride >= 2 * item && stride <= 4 * item;
+    return stride % item == 0 && stride != 0 && stride != item && std::abs(stride) <= 4 * item;
 }
 
 bool to_planes(const Stages& stages, uint8_t* target, const uint8_t* source, int item, Axes axes) {
     const CopyAxis pixels = take(axes, axes.begin());
     if (pixels.length < kMinRun || !is_few_items(pixels.source, item)) return false;
     const auto found = std::find_if(axes.begin(), axes.end(), [&](const CopyAxis& axis) {
-        return axis.length <= 4 && std::abs(axis.source) < pixels.source;
+        return axis.length <= 4 && std::abs(axis.source) < std::abs(pixels.source);
     });
     const CopyAxis channels = found == axes.end() ? CopyAxis{1, 0, 0} : take(axes, found);
     each_run(target, source, pixels, axes, axes.size(),

@@ -13,6 +13,8 @@ using FixedTaps = Taps<int32_t>;
 
 // Past this many source pixels per block, a vector stage's scratch would outgrow the cache.
 constexpr int kMaxVectorSpan = 1 << 13;
+// The ring of filtered rows stops doubling at this size.
+constexpr size_t kRingBytes = 1 << 18;
 
 void set_weight(FixedPair* pairs, int tap, int32_t weight) {
     pairs[tap / 2].high[tap % 2] = int16_t(weight >> kLowBits);
@@ -113,21 +115,17 @@ void write_row(const Pass& pass, int y, const uint8_t* row, int channels, int pi
 
 void across_then_down(const Pass& pass, const FixedTaps& rows, PixelRows& source, Across& across) {
     const int start = pass.job.geometry.rows.start, bytes = source.channels() * across.pitch;
-    // Dropped zero weights let a run begin before the one above it, so measure how far back.
-    int reach = 0, end = 0;
-    for (const auto& run : rows.runs) {
-        end = std::max(end, run.first + run.count);
-        reach = std::max(reach, end - run.first);
-    }
-    int slots = kRowGroup;
-    while (slots < reach + kRowGroup) slots *= 2;
+    // Where a run outgrows the ring, the rows that it shares with the next are filtered again.
+    int slots = 2 * kMaxRows;
+    while (slots < rows.widest + 2 * kRowGroup && size_t(slots) * bytes < kRingBytes) slots *= 2;
     Buffer<uint8_t> ring(size_t(slots) * bytes + kSlack), result(size_t(bytes) + kSlack);
     const auto slot = [&](int y) { return &ring[size_t(y & (slots - 1)) * bytes]; };
     const ptrdiff_t ahead = kRowGroup * pass.job.source.planes[0].row_stride;
 
-    Down down(pass.stages, rows, bytes);
-    for (int y = 0, ready = rows.begin; y < int(rows.runs.size()); ++y) {
-        for (; ready < rows.runs[y].first + rows.runs[y].count; ready += kRowGroup) {
+    int oldest = rows.begin, ready = rows.begin;
+    const auto fetch = [&](int y) {
+        if (y < oldest) oldest = ready = y;
+        for (; ready <= y; ready += kRowGroup) {
             const uint8_t* inputs[kRowGroup];
             uint8_t* outputs[kRowGroup];
             for (int r = 0; r < kRowGroup; ++r) {
@@ -135,8 +133,13 @@ void across_then_down(const Pass& pass, const FixedTaps& rows, PixelRows& source
                 outputs[r] = slot(ready + r);
             }
             across(inputs, inputs[0] == source.origin(start + ready) ? ahead : 0, outputs);
+            oldest = std::max(oldest, ready + kRowGroup - slots);
         }
-        down(y, slot, result.data());
+        return slot(y);
+    };
+    Down down(pass.stages, rows, bytes);
+    for (int y = 0; y < int(rows.runs.size()); ++y) {
+        down(y, fetch, result.data());
         write_row(pass, y, result.data(), source.channels(), across.pitch);
     }
 }

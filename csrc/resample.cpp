@@ -27,6 +27,9 @@ void compute(const Pass& pass) {
     case Filter::CvArea:
         if (rows.resized > rows.length || columns.resized > columns.length)
             return blend_pass(pass, filter, true);
+        // Halving gives the mean of four pixels by either rule.
+        if (rows.length == 2 * rows.resized && columns.length == 2 * columns.resized)
+            return blend_pass(pass, Filter::CvLinear, false);
         return float_pass(pass);
     case Filter::CvCubic:
         return float_pass(pass);

@@ -3,6 +3,7 @@
 
 std::remove_pointer_t<decltype(Stages::blend_packed)> blend_packed;
 std::remove_pointer_t<decltype(Stages::blend_plane)> blend_plane;
+std::remove_pointer_t<decltype(Stages::blend_yuv)> blend_yuv;
 std::remove_pointer_t<decltype(Stages::fixed_rows)> fixed_rows;
 std::remove_pointer_t<decltype(Stages::fixed_columns)> fixed_columns;
 std::remove_pointer_t<decltype(Stages::float_rows)> float_rows;

@@ -45,10 +45,11 @@ struct BlendColumns {
     int count;
     int step;  // bytes per source pixel
     Depth depth;
-    const int32_t *left, *right;  // byte offsets; in packed rows, right is always left + step
+    const int32_t *left, *right;  // byte offsets; in packed rows, left + step serves as right
     const int16_t* weights;       // left and right in turn
-    // For planes, the same taps as byte shuffles. Each group of four columns gathers from 1, 2 or
-    // 4 windows of 16 bytes. Entries are ordered (eight columns, window, group).
+    // The same taps as byte shuffles of 16-byte windows, in the order (eight columns, window, group
+    // of four). In a plane, a group takes 1, 2 or 4 windows, and a column becomes a 16-bit pair.
+    // In packed rows it takes 2, or the count is 0, and a column becomes (a0 b0 a1 b1 c0 0 c1 0).
     int windows;
     const int32_t* starts;
     const uint8_t* shuffles;
@@ -74,13 +75,6 @@ struct FloatColumns {
     int count, step, width;
     const int32_t* first;
     const float* weights;
-};
-
-// Row c of the matrix, times (max(a, floor), b, c, 1) and clamped to 0..255, gives output c.
-struct Mixer {
-    int outputs;
-    float floor;
-    float matrix[3][4];
 };
 
 // YUV to packed colour. Chroma `a` drives the first channel and `b` the third. Factors apply to
@@ -112,6 +106,9 @@ struct Stages {
 
     void (*blend_packed)(const RowPair&, const BlendColumns&, const FloatRow* out);
     void (*blend_plane)(const RowPair&, const BlendColumns&, const FloatRow& out);
+    // Blends three pairs of rows, by the columns of luma and of chroma, and converts them to RGB.
+    // Both tables have the same weights. U has no part in red, nor V in blue.
+    void (*blend_yuv)(const RowPair*, const BlendColumns*, const Encoding&, const FloatRow* out);
 
     // Sums 2 * pairs rows, from `carry` if `resume`, into `out`, or into `carry` if that is null.
     // Both have room for `bytes` rounded up to kBlock; the order within `carry` is the stage's own.
@@ -128,7 +125,8 @@ struct Stages {
 
     void (*widen)(const uint8_t* row, int step, int count, const FloatRow* out);
     void (*widen_words)(const uint8_t* row, Depth, int count, const FloatRow& out);
-    void (*mix)(const float* const* rows, const Mixer&, int count, const FloatRow* out);
+    // The sum of three weighted rows.
+    void (*mix)(const float* const* rows, const float* weights, int count, const FloatRow& out);
     void (*narrow)(const float* row, Type, int count, uint8_t* out);
     void (*fill)(const uint8_t* pattern, size_t bytes, uint8_t* out);
 

@@ -38,7 +38,7 @@ void append(Taps<Weight>& taps, int first, const Weight* weights, int count) {
     while (count > 1 && weights[count - 1] == 0) --count;
     while (count > 1 && weights[0] == 0) ++first, ++weights, --count;
     taps.runs.push_back({first, count, taps.weights.size()});
-    for (int i = 0; i < count; ++i) taps.weights.push_back(weights[i]);
+    taps.weights.insert(taps.weights.end(), weights, weights + count);
     taps.begin = std::min(taps.begin, first);
     taps.end = std::max(taps.end, first + count);
     taps.widest = std::max(taps.widest, count);

@@ -39,43 +39,33 @@ Writer::Writer(const Stages& stages, const Job& job, const Levels& levels)
 }
 
 void Writer::expect(Lanes lanes) {
-    const bool grey_out = levels_.channels == 1;
-    mixed_ = lanes == Lanes::Yuv || (lanes == Lanes::Grey) != grey_out;
-    swapped_ = !grey_out && (lanes == Lanes::Bgr) != levels_.blue_first;
+    const bool grey_in = lanes == Lanes::Grey, grey_out = levels_.channels == 1;
+    const bool swapped = !grey_out && (lanes == Lanes::Bgr) != levels_.blue_first;
+    mixed_ = grey_in != grey_out;
     if (mixed_ || !direct_) floats_ = Buffer<float>(6 * pitch_);
     if (!planar_) narrowed_ = Buffer<uint8_t>(3 * pitch_ * size_);
-    mixer_.outputs = levels_.channels;
+    for (int k = 0; k < 6 && floats_.data(); ++k) rows_[k] = {&floats_[k * pitch_], 1, 0};
     for (int c = 0; c < levels_.channels; ++c) {
-        results_[c] = {direct_ ? nullptr : &floats_[(3 + c) * pitch_], levels_.gain[c],
-                       levels_.bias[c]};
-        float* row = mixer_.matrix[c];
-        if (lanes == Lanes::Yuv) {
-            std::memcpy(row, job_.source.encoding.to_rgb[swapped_ ? 2 - c : c], sizeof(float[4]));
-            mixer_.floor = float(job_.source.encoding.black);
-        } else if (lanes == Lanes::Grey) {
-            row[0] = 1;
-        } else {
-            for (int k = 0; k < 3; ++k) row[k] = levels_.grey[lanes == Lanes::Bgr ? 2 - k : k];
-        }
+        channels_[c] = &rows_[mixed_ ? 3 + c : swapped ? 2 - c : c];
+        channels_[c]->gain = levels_.gain[c];
+        channels_[c]->bias = levels_.bias[c];
     }
-    if (mixed_)
-        for (int c = 0; c < 3; ++c) lanes_[c] = {&floats_[c * pitch_], 1, 0};
+    for (int k = 0; k < 3; ++k)
+        weights_[k] = grey_in ? float(k == 0) : levels_.grey[lanes == Lanes::Bgr ? 2 - k : k];
 }
 
 const FloatRow* Writer::begin_row(int y) {
     y_ = job_.geometry.rows.offset + y;
     pad(y_, 0, offset_);
-    for (int c = 0; c < levels_.channels; ++c) {
-        if (direct_) results_[c].data = reinterpret_cast<float*>(planes_[c].at(y_, offset_));
-        if (!mixed_) lanes_[swapped_ ? 2 - c : c] = results_[c];
-    }
-    return lanes_;
+    for (int c = 0; c < levels_.channels && direct_; ++c)
+        channels_[c]->data = reinterpret_cast<float*>(planes_[c].at(y_, offset_));
+    return rows_;
 }
 
 void Writer::end_row() {
-    if (mixed_) {
-        const float* rows[3] = {lanes_[0].data, lanes_[1].data, lanes_[2].data};
-        stages_.mix(rows, mixer_, count_, results_);
+    for (int c = 0; c < levels_.channels && mixed_; ++c) {
+        const float* lanes[3] = {rows_[0].data, rows_[1].data, rows_[2].data};
+        stages_.mix(lanes, weights_, count_, *channels_[c]);
     }
     if (!direct_) store(y_);
     pad(y_, offset_ + count_, job_.out.width);
@@ -85,10 +75,10 @@ void Writer::store(int y) {
     const uint8_t* rows[3];
     for (int c = 0; c < levels_.channels; ++c) {
         uint8_t* target = planes_[c].at(y, offset_);
-        rows[c] = reinterpret_cast<const uint8_t*>(results_[c].data);
+        rows[c] = reinterpret_cast<const uint8_t*>(channels_[c]->data);
         if (planar_ || levels_.type != Type::Float32) {
             uint8_t* narrowed = planar_ ? target : &narrowed_[c * pitch_ * size_];
-            stages_.narrow(results_[c].data, levels_.type, count_, narrowed);
+            stages_.narrow(channels_[c]->data, levels_.type, count_, narrowed);
             rows[c] = narrowed;
         }
         if (!planar_ && !interleaved_)

@@ -9,9 +9,10 @@ namespace neat {
 class Writer {
 public:
     // What the rows that a pass computes hold.
-    enum class Lanes { Grey, Rgb, Bgr, Yuv };
+    enum class Lanes { Grey, Rgb, Bgr };
 
     Writer(const Stages& stages, const Job& job, const Levels& levels);
+    Writer(const Writer&) = delete;
 
     // Call once, before the first row.
     void expect(Lanes lanes);
@@ -34,10 +35,11 @@ private:
     int count_, offset_, size_;
     size_t pitch_;
     bool planar_, interleaved_, direct_;
-    bool mixed_ = false, swapped_ = false;
+    bool mixed_ = false;  // whether lanes are weighed into each channel, to or from grey
     int y_ = 0;
-    Mixer mixer_ = {};
-    FloatRow lanes_[3] = {}, results_[3] = {};
+    float weights_[3] = {};
+    FloatRow* channels_[3] = {};  // into `rows_`
+    FloatRow rows_[6] = {};       // the lanes, then the channels if those are mixed
     Buffer<float> floats_;
     Buffer<uint8_t> narrowed_;
     uint8_t patterns_[3][kPattern];  // one per channel, or the first for whole pixels

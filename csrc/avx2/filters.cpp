@@ -6,15 +6,15 @@ namespace {
 
 // Sums of pairs of samples, times the two halves of their weights.
 struct FixedSum {
-    Ints high, low;
+    Ints high = _mm256_setzero_si256(), low = high;
 
-    NEAT_INLINE void start(Ints samples, Ints high_weights, Ints low_weights) {
-        high = _mm256_madd_epi16(samples, high_weights);
-        low = _mm256_madd_epi16(samples, low_weights);
-    }
-    NEAT_INLINE void add(Ints samples, Ints high_weights, Ints low_weights) {
-        high = _mm256_add_epi32(high, _mm256_madd_epi16(samples, high_weights));
-        low = _mm256_add_epi32(low, _mm256_madd_epi16(samples, low_weights));
+    NEAT_INLINE void add(Ints samples, const FixedPair& weights) {
+        high = _mm256_add_epi32(high, _mm256_madd_epi16(samples, broadcast_32(weights.high)));
+        low = _mm256_add_epi32(low, _mm256_madd_epi16(samples, broadcast_32(weights.low)));
+#ifdef __GNUC__
+        // GCC would put off every add until the last multiply, and run out of registers.
+        __asm__("" : "+x"(high), "+x"(low));
+#endif
     }
     NEAT_INLINE Ints total() const {
         return _mm256_add_epi32(_mm256_slli_epi32(high, kLowBits), low);
@@ -39,17 +39,14 @@ void sum_rows(const uint8_t* const* rows, const FixedPair* weights, int pairs, i
     const Ints zero = _mm256_setzero_si256();
     for (ptrdiff_t x = 0; x < bytes; x += 32) {
         FixedSum sums[4];
-        const auto step = [&](int p, auto apply) NEAT_LAMBDA {
+        for (int p = 0; p < (Pairs ? Pairs : pairs); ++p) {
             const Ints a = load(rows[2 * p] + x), b = load(rows[2 * p + 1] + x);
             const Ints first = _mm256_unpacklo_epi8(a, b), second = _mm256_unpackhi_epi8(a, b);
-            const Ints high = broadcast_32(weights[p].high), low = broadcast_32(weights[p].low);
-            (sums[0].*apply)(_mm256_unpacklo_epi8(first, zero), high, low);
-            (sums[1].*apply)(_mm256_unpackhi_epi8(first, zero), high, low);
-            (sums[2].*apply)(_mm256_unpacklo_epi8(second, zero), high, low);
-            (sums[3].*apply)(_mm256_unpackhi_epi8(second, zero), high, low);
-        };
-        step(0, &FixedSum::start);
-        for (int p = 1; p < (Pairs ? Pairs : pairs); ++p) step(p, &FixedSum::add);
+            sums[0].add(_mm256_unpacklo_epi8(first, zero), weights[p]);
+            sums[1].add(_mm256_unpackhi_epi8(first, zero), weights[p]);
+            sums[2].add(_mm256_unpacklo_epi8(second, zero), weights[p]);
+            sums[3].add(_mm256_unpackhi_epi8(second, zero), weights[p]);
+        }
         Ints totals[4];
         for (int k = 0; k < 4; ++k) {
             totals[k] = sums[k].total();
@@ -93,21 +90,23 @@ void sum_columns(const uint8_t* const* rows, const FixedColumns& columns, uint8_
                  ptrdiff_t pitch) {
     const Ints* samples = reinterpret_cast<const Ints*>(columns.scratch);
     const int pairs = Pairs ? Pairs : columns.pairs, count = columns.count > 16 ? 32 : 16;
-    const ptrdiff_t stride = ptrdiff_t(columns.end - columns.begin) * columns.step / count;
+    const int32_t* first = columns.first;
+    const int begin = columns.begin;
+    // The next rows are prefetched a line at a time, spread over the arithmetic.
+    const ptrdiff_t ahead = columns.ahead + ptrdiff_t(begin) * columns.step;
+    const int lines =
+        columns.ahead ? ((columns.end - begin) * columns.step / 64 + 1) * kRowGroup : 0;
+    const int burst = (lines + count - 1) / count;
+    const FixedPair* weights = columns.weights;
     Ints totals[Channels][kBlock];
-    for (int x = 0; x < count; ++x) {
-        if (columns.ahead)
-            for (int r = x % 2; r < kRowGroup; r += 2)
-                prefetch(rows[r], columns.ahead + columns.begin * columns.step + x * stride);
-        const Ints* from = samples + size_t(columns.first[x] - columns.begin) / 2 * Channels;
-        const FixedPair* weights = columns.weights + x * pairs;
+    for (int x = 0, line = 0; x < count; ++x, weights += pairs) {
+        for (int k = 0; k < burst; ++k, ++line)
+            prefetch(rows[unsigned(line) % kRowGroup], ahead + unsigned(line) / kRowGroup * 64);
+        const Ints* from = samples + size_t(first[x] - begin) / 2 * Channels;
         FixedSum sums[Channels];
-        for (int c = 0; c < Channels; ++c)
-            sums[c].start(load(from + c), broadcast_32(weights->high), broadcast_32(weights->low));
-        for (int p = 1; p < pairs; ++p)
+        for (int p = 0; p < pairs; ++p)
             for (int c = 0; c < Channels; ++c)
-                sums[c].add(load(from + p * Channels + c), broadcast_32(weights[p].high),
-                            broadcast_32(weights[p].low));
+                sums[c].add(load_once(from + p * Channels + c), weights[p]);
         for (int c = 0; c < Channels; ++c) totals[c][x] = sums[c].total();
     }
     const Ints by_row = make_shuffle([](int i) { return i % 4 * 4 + i / 4; });
@@ -136,6 +135,8 @@ void filter_columns(const uint8_t* const* rows, const FixedColumns& columns, uin
         return sum_columns<kChannels, 3>(rows, columns, out, pitch);
     case 4:
         return sum_columns<kChannels, 4>(rows, columns, out, pitch);
+    case 5:
+        return sum_columns<kChannels, 5>(rows, columns, out, pitch);
     default:
         return sum_columns<kChannels, 0>(rows, columns, out, pitch);
     }

@@ -114,6 +114,7 @@ void weigh_row(const uint8_t* row, const Weigher weigher, int count, uint8_t* ou
         Ints sums[4] = {};
         // Stopping at the row's end keeps the loads within the slack.
         for (int k = 0; k < 4 && x + 8 * k < count; ++k) {
+            prefetch(row + (x + 8 * k) * Step, kAhead);
             const Ints pixels = load_halves(row + (x + 8 * k) * Step, row + (x + 8 * k + 4) * Step);
             const Ints sum = _mm256_add_epi32(
                 _mm256_madd_epi16(shuffle(pixels, first_two), broadcast_32(weigher.weights)),
@@ -135,31 +136,47 @@ NEAT_INLINE int cover(int count, Step step) {
     return count;
 }
 
-// The loads reach to the end of an item's whole pixel, so the last item is left to the caller.
+// `Every` is the step in items, and is negative for a mirrored row. The loads cover whole steps, so
+// the last item is left to the caller.
 template <int Every, int Item>
 int pick_items(const uint8_t* row, int count, uint8_t* out) {
+    constexpr int kParts = Every < 0 ? -Every : Every, kFirst = Every < 0 ? 16 * kParts - Item : 0;
     return cover<32 / Item>(count - 1, [=](ptrdiff_t x) NEAT_LAMBDA {
-        const uint8_t* from = row + x * Every * Item;
+        const uint8_t* from = row + x * Every * Item - kFirst;
+        prefetch(from, Every < 0 ? -kAhead : kAhead);
         const auto part = [=](int p) NEAT_LAMBDA {
             return shuffle(load_halves(from + 16 * p, from + 16 * (p + Every)),
                            make_shuffle([=](int i) NEAT_LAMBDA {
-                               const int at = i / Item * Every * Item + i % Item;
+                               const int at = kFirst + i / Item * Every * Item + i % Item;
                                return at / 16 == p ? at % 16 : -1;
                            }));
         };
-        Ints picked = _mm256_or_si256(part(0), part(1));
-        if constexpr (Every > 2) picked = _mm256_or_si256(picked, part(2));
-        if constexpr (Every > 3) picked = _mm256_or_si256(picked, part(3));
+        Ints picked = part(0);
+        if constexpr (kParts > 1) picked = _mm256_or_si256(picked, part(1));
+        if constexpr (kParts > 2) picked = _mm256_or_si256(picked, part(2));
+        if constexpr (kParts > 3) picked = _mm256_or_si256(picked, part(3));
         store(out + x * Item, picked);
     });
 }
 
 template <int Item>
 int pick_every(const uint8_t* row, ptrdiff_t step, int count, uint8_t* out) {
-    return step == 2 * Item   ? pick_items<2, Item>(row, count, out)
-           : step == 3 * Item ? pick_items<3, Item>(row, count, out)
-           : step == 4 * Item ? pick_items<4, Item>(row, count, out)
-                              : 0;
+    switch (step) {
+    case 2 * Item:
+        return pick_items<2, Item>(row, count, out);
+    case 3 * Item:
+        return pick_items<3, Item>(row, count, out);
+    case 4 * Item:
+        return pick_items<4, Item>(row, count, out);
+    case -Item:
+        return pick_items<-1, Item>(row, count, out);
+    case -3 * Item:
+        return pick_items<-3, Item>(row, count, out);
+    case -4 * Item:
+        return pick_items<-4, Item>(row, count, out);
+    default:
+        return 0;
+    }
 }
 
 template <int Channels, int Item>
@@ -194,6 +211,8 @@ int swizzle_pixels(const uint8_t* row, const Swizzle& swizzle, int count, uint8_
     const int needed = step == 1 ? 20 : 11;
     ptrdiff_t x = 0;
     for (; x + needed <= count; x += 8) {
+        prefetch(row + x * step, kAhead);
+        prefetch(out + x * Step, kAhead);
         Ints pixels = _mm256_or_si256(
             shuffle(load_halves(row + x * step, row + (x + 4) * step), order), opaque);
         if (Step == 3)

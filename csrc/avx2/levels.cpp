@@ -15,22 +15,6 @@ void widen_pixels(const uint8_t* row, int count, const FloatRow* out) {
     });
 }
 
-template <int Outputs>
-void mix_rows(const float* a, const float* b, const float* c, const Mixer mixer, int count,
-              const FloatRow* out) {
-    write_floats<Outputs>(out, count, 1, [&](ptrdiff_t x, Floats* levels) NEAT_LAMBDA {
-        const Floats inputs[3] = {
-            _mm256_max_ps(_mm256_loadu_ps(a + x), _mm256_set1_ps(mixer.floor)),
-            _mm256_loadu_ps(b + x), _mm256_loadu_ps(c + x)};
-        for (int o = 0; o < Outputs; ++o) {
-            Floats sum = _mm256_set1_ps(mixer.matrix[o][3]);
-            for (int k = 0; k < 3; ++k)
-                sum = _mm256_fmadd_ps(inputs[k], _mm256_set1_ps(mixer.matrix[o][k]), sum);
-            levels[o] = clamp(sum, 0, 255);
-        }
-    });
-}
-
 NEAT_INLINE Ints to_bfloat16(const float* at) {
     const Ints bits = load(at),
                odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
@@ -68,8 +52,15 @@ void widen_words(const uint8_t* row, Depth depth, int count, const FloatRow& out
     });
 }
 
-void mix(const float* const* rows, const Mixer& mixer, int count, const FloatRow* out) {
-    (mixer.outputs == 1 ? mix_rows<1> : mix_rows<3>)(rows[0], rows[1], rows[2], mixer, count, out);
+void mix(const float* const* rows, const float* weights, int count, const FloatRow& out) {
+    const float *a = rows[0], *b = rows[1], *c = rows[2];
+    const Floats wa = _mm256_set1_ps(weights[0]), wb = _mm256_set1_ps(weights[1]),
+                 wc = _mm256_set1_ps(weights[2]);
+    write_floats<1>(&out, count, 1, [&](size_t x, Floats* levels) NEAT_LAMBDA {
+        const Floats two = _mm256_add_ps(_mm256_mul_ps(_mm256_loadu_ps(a + x), wa),
+                                         _mm256_mul_ps(_mm256_loadu_ps(b + x), wb));
+        *levels = _mm256_add_ps(two, _mm256_mul_ps(_mm256_loadu_ps(c + x), wc));
+    });
 }
 
 void narrow(const float* row, Type type, int count, uint8_t* out) {

@@ -27,6 +27,9 @@ static NEAT_INLINE void store(void* at, Ints value) {
     _mm256_storeu_si256(static_cast<Ints*>(at), value);
 }
 
+// For a value with two users, each of which the compiler would otherwise make load it.
+static NEAT_INLINE Ints load_once(const Ints* at) { return _mm256_lddqu_si256(at); }
+
 static NEAT_INLINE __m128i load_half(const void* at) {
     return _mm_loadu_si128(static_cast<const __m128i*>(at));
 }
@@ -51,10 +54,13 @@ static NEAT_INLINE Ints broadcast_32(const void* at) {
     return _mm256_set1_epi32(value);
 }
 
+// How far past its loads a stage prefetches, where it reads a row from end to end.
+constexpr ptrdiff_t kAhead = 2048;
+
 // The address need not be valid, so it is never formed as a pointer sum.
 static NEAT_INLINE void prefetch(const void* at, ptrdiff_t offset) {
     _mm_prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(at) + offset),
-                 _MM_HINT_T0);
+                 _MM_HINT_T1);
 }
 
 // A byte shuffle, the same in both halves, whose byte i is index(i). Negative indices give zero.
@@ -97,30 +103,39 @@ static NEAT_INLINE Ints read_words(Ints stored, Depth depth) {
                             _mm256_set1_epi16(short((1 << depth.bits) - 1)));
 }
 
+// Calls compute(x, values) for each 8 columns, and writes them.
+template <int Channels, class Compute>
+static NEAT_INLINE void write_values(float* const (&data)[Channels], size_t count,
+                                     Compute compute) {
+    Floats values[Channels];
+    size_t x = 0;
+    for (; x + 8 <= count; x += 8) {
+        compute(x, values);
+        for (int c = 0; c < Channels; ++c) _mm256_storeu_ps(data[c] + x, values[c]);
+    }
+    if (x == count) return;
+    compute(x, values);
+    const Ints inside = _mm256_cmpgt_epi32(_mm256_set1_epi32(int(count - x)),
+                                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    for (int c = 0; c < Channels; ++c) _mm256_maskstore_ps(data[c] + x, inside, values[c]);
+}
+
 // Calls compute(x, levels) for each 8 columns, and writes levels * unit * gain + bias. The multiply
 // and the add are apart, so that every instruction set rounds alike.
 template <int Channels, class Compute>
 static NEAT_INLINE void write_floats(const FloatRow* out, int count, float unit, Compute compute) {
     float* data[Channels];
-    Floats gain[Channels], bias[Channels], levels[Channels];
+    Floats gain[Channels], bias[Channels];
     for (int c = 0; c < Channels; ++c) {
         data[c] = out[c].data;
         gain[c] = _mm256_set1_ps(out[c].gain * unit);
         bias[c] = _mm256_set1_ps(out[c].bias);
     }
-    const auto value = [&](int c) NEAT_LAMBDA {
-        return _mm256_add_ps(_mm256_mul_ps(levels[c], gain[c]), bias[c]);
-    };
-    ptrdiff_t x = 0;
-    for (; x + 8 <= count; x += 8) {
-        compute(x, levels);
-        for (int c = 0; c < Channels; ++c) _mm256_storeu_ps(data[c] + x, value(c));
-    }
-    if (x == count) return;
-    compute(x, levels);
-    const Ints inside = _mm256_cmpgt_epi32(_mm256_set1_epi32(int(count - x)),
-                                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    for (int c = 0; c < Channels; ++c) _mm256_maskstore_ps(data[c] + x, inside, value(c));
+    write_values<Channels>(data, count, [&](size_t x, Floats* values) NEAT_LAMBDA {
+        compute(x, values);
+        for (int c = 0; c < Channels; ++c)
+            values[c] = _mm256_add_ps(_mm256_mul_ps(values[c], gain[c]), bias[c]);
+    });
 }
 
 // Calls compute(x, memory) to write each Lanes items of Size bytes, the last few through a copy.

@@ -70,33 +70,30 @@ void weigh_row(const uint8_t* row, const Weigher weigher, int count, uint8_t* ou
     });
 }
 
-// Looks up 16 bytes in a table of 2, 3 or 4 vectors.
+// Looks up 16 bytes in a table of up to 4 vectors.
 template <int Count>
 uint8x16_t look_up(const uint8x16_t (&v)[Count], uint8x16_t order) {
-    if constexpr (Count == 2) return vqtbl2q_u8((uint8x16x2_t{{v[0], v[1]}}), order);
+    if constexpr (Count == 1) return vqtbl1q_u8(v[0], order);
+    else if constexpr (Count == 2) return vqtbl2q_u8((uint8x16x2_t{{v[0], v[1]}}), order);
     else if constexpr (Count == 3) return vqtbl3q_u8((uint8x16x3_t{{v[0], v[1], v[2]}}), order);
     else return vqtbl4q_u8((uint8x16x4_t{{v[0], v[1], v[2], v[3]}}), order);
 }
 
-// The loads reach to the end of an item's whole pixel, so the last item is left to the caller.
-template <int Every, int Item>
-int pick_items(const uint8_t* row, int count, uint8_t* out) {
-    const uint8x16_t order = make_shuffle([](int i) { return i / Item * Every * Item + i % Item; });
+// `every` is the step in items, and is negative for a mirrored row. The loads cover whole steps, so
+// the last item is left to the caller.
+template <int Parts>
+int pick_items(const uint8_t* row, int every, int item, int count, uint8_t* out) {
+    const int first = every < 0 ? 16 * Parts - item : 0, lanes = 16 / item;
+    const uint8x16_t order =
+        make_shuffle([=](int i) { return first + (i & -item) * every + (i & (item - 1)); });
     ptrdiff_t x = 0;
-    for (; x + 16 / Item < count; x += 16 / Item) {
-        uint8x16_t parts[Every];
-        for (int p = 0; p < Every; ++p) parts[p] = vld1q_u8(row + x * Every * Item + 16 * p);
-        vst1q_u8(out + x * Item, look_up(parts, order));
+    for (; x + lanes < count; x += lanes) {
+        uint8x16_t parts[Parts];
+        for (int p = 0; p < Parts; ++p)
+            parts[p] = vld1q_u8(row + (x * every * item - first + 16 * p));
+        vst1q_u8(out + x * item, look_up(parts, order));
     }
     return int(x);
-}
-
-template <int Item>
-int pick_every(const uint8_t* row, ptrdiff_t step, int count, uint8_t* out) {
-    return step == 2 * Item   ? pick_items<2, Item>(row, count, out)
-           : step == 3 * Item ? pick_items<3, Item>(row, count, out)
-           : step == 4 * Item ? pick_items<4, Item>(row, count, out)
-                              : 0;
 }
 
 template <int Channels, int Item>
@@ -151,8 +148,11 @@ void swizzle(const uint8_t* row, const Swizzle& swizzle, int count, uint8_t* out
 }
 
 void pick(const uint8_t* row, ptrdiff_t step, int item, int count, uint8_t* out) {
-    const auto run = item == 1 ? pick_every<1> : item == 2 ? pick_every<2> : pick_every<4>;
-    const int done = run(row, step, count, out);
+    constexpr decltype(&pick_items<1>) kPickers[] = {pick_items<1>, pick_items<2>, pick_items<3>,
+                                                     pick_items<4>};
+    const ptrdiff_t every = step / item, parts = every < 0 ? -every : every;
+    const bool suits = step % item == 0 && every != 1 && parts >= 1 && parts <= 4;
+    const int done = suits ? kPickers[parts - 1](row, int(every), item, count, out) : 0;
     scalar::pick(row + done * step, step, item, count - done, out + done * item);
 }
 

@@ -19,20 +19,6 @@ void widen_pixels(const uint8_t* row, int count, const FloatRow* out) {
     });
 }
 
-template <int Outputs>
-void mix_rows(const float* a, const float* b, const float* c, const Mixer mixer, int count,
-              const FloatRow* out) {
-    write_floats<Outputs, 1>(out, count, 1, [&](ptrdiff_t x, auto& levels) {
-        const float32x4_t inputs[3] = {vmaxq_f32(vld1q_f32(a + x), vdupq_n_f32(mixer.floor)),
-                                       vld1q_f32(b + x), vld1q_f32(c + x)};
-        for (int o = 0; o < Outputs; ++o) {
-            float32x4_t sum = vdupq_n_f32(mixer.matrix[o][3]);
-            for (int k = 0; k < 3; ++k) sum = vfmaq_n_f32(sum, inputs[k], mixer.matrix[o][k]);
-            levels[o][0] = clamp_levels(sum);
-        }
-    });
-}
-
 // Rounds half to even, and saturates.
 int16x8_t to_words(const float* at) {
     return vcombine_s16(vqmovn_s32(vcvtnq_s32_f32(vld1q_f32(at))),
@@ -54,8 +40,11 @@ void widen_words(const uint8_t* row, Depth depth, int count, const FloatRow& out
     });
 }
 
-void mix(const float* const* rows, const Mixer& mixer, int count, const FloatRow* out) {
-    (mixer.outputs == 1 ? mix_rows<1> : mix_rows<3>)(rows[0], rows[1], rows[2], mixer, count, out);
+void mix(const float* const* rows, const float* weights, int count, const FloatRow& out) {
+    write_floats<1, 1>(&out, count, 1, [=](ptrdiff_t x, auto& levels) {
+        const auto term = [=](int k) { return vmulq_n_f32(vld1q_f32(rows[k] + x), weights[k]); };
+        levels[0][0] = vaddq_f32(vaddq_f32(term(0), term(1)), term(2));
+    });
 }
 
 void narrow(const float* row, Type type, int count, uint8_t* out) {

@@ -38,6 +38,24 @@ void blend_plane(const RowPair& rows, const BlendColumns& columns, const FloatRo
             blend(rows, columns.weights + 2 * x, columns.left[x], columns.right[x], columns.depth));
 }
 
+void blend_yuv(const RowPair* rows, const BlendColumns* columns, const Encoding& encoding,
+               const FloatRow* out) {
+    for (int x = 0; x < columns->count; ++x) {
+        float codes[3];
+        for (int p = 0; p < 3; ++p) {
+            const BlendColumns& taps = columns[p > 0];
+            codes[p] =
+                blend(rows[p], taps.weights + 2 * x, taps.left[x], taps.right[x], taps.depth);
+        }
+        codes[0] = std::max(codes[0], float(encoding.black));
+        for (int c = 0; c < 3; ++c) {
+            const float* row = encoding.to_rgb[c];
+            put(out[c], x,
+                clamp_level(row[3] + codes[0] * row[0] + codes[1] * row[1] + codes[2] * row[2]));
+        }
+    }
+}
+
 void fixed_rows(const uint8_t* const* rows, const FixedPair* weights, int pairs, int bytes,
                 int32_t* carry, bool resume, uint8_t* out) {
     if (!resume) std::fill_n(carry, bytes, kFixedHalf);

@@ -46,15 +46,9 @@ void widen_words(const uint8_t* row, Depth depth, int count, const FloatRow& out
     for (int x = 0; x < count; ++x) put(out, x, float(read(row + 2 * x, depth)));
 }
 
-void mix(const float* const* rows, const Mixer& mixer, int count, const FloatRow* out) {
-    for (int c = 0; c < mixer.outputs; ++c) {
-        const float* m = mixer.matrix[c];
-        for (int x = 0; x < count; ++x) {
-            const float first = std::max(rows[0][x], mixer.floor);
-            put(out[c], x,
-                clamp_level(m[3] + first * m[0] + rows[1][x] * m[1] + rows[2][x] * m[2]));
-        }
-    }
+void mix(const float* const* rows, const float* weights, int count, const FloatRow& out) {
+    for (int x = 0; x < count; ++x)
+        put(out, x, rows[0][x] * weights[0] + rows[1][x] * weights[1] + rows[2][x] * weights[2]);
 }
 
 void narrow(const float* row, Type type, int count, uint8_t* out) {

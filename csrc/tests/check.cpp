@@ -146,10 +146,14 @@ bool close(const Bytes& a, const Bytes& b, Type type) {
 
 void check_resample(Random& random) {
     int height = random_side(random), width = random_side(random);
-    if (random.one_in(40))
-        (random.one_in(2) ? height : width) = 3,
-                                     (height == 3 ? width : height) = random.between(1000, 20000);
-    else if (random.one_in(60)) height = random.between(400, 700), width = random.between(400, 700);
+    if (random.one_in(40)) {
+        height = random.between(1, 3);
+        width = random.between(1000, 20000);
+        if (random.one_in(2)) std::swap(height, width);
+    } else if (random.one_in(60)) {
+        height = random.between(400, 700);
+        width = random.between(400, 700);
+    }
     Arrays sources, targets;
     Job job{random_image(random, height, width, Array::Source, sources), {}, {}};
     const bool same_size = random.one_in(8);
@@ -176,7 +180,6 @@ void check_resample(Random& random) {
     };
     const Filter filter = job.geometry.filter;
     const bool exact = filter != Filter::CvCubic && filter != Filter::CvArea &&
-                       levels.channels == 3 &&
                        !(job.source.encoding.yuv && filter == Filter::CvLinear);
     const Bytes expected = run(*instruction_set(0), 1);
     for (int isa = 1; const Stages* stages = instruction_set(isa); ++isa) {

@@ -13,6 +13,7 @@ from neat_bridge.errors import (
     BridgeValueError,
     LimitError,
     MissingDependencyError,
+    OutOfMemoryError,
     ReadOnlyError,
 )
 from neat_bridge.model.dtype import TensorDType
@@ -155,7 +156,7 @@ def _find_isa(name: str, origin: str) -> int:
     if not names:
         raise MissingDependencyError(
             "neat_bridge was installed without its C++ kernels. Install a C++17 compiler, then "
-            "run: pip install --force-reinstall --no-deps --no-cache-dir neat_bridge"
+            "reinstall it from its source."
         )
     wanted = name.strip().lower() or names[-1]
     if wanted not in names:
@@ -201,7 +202,7 @@ def _refusal(error: Exception, asked: str) -> BridgeError:
     if isinstance(error, BridgeError):
         return error
     if isinstance(error, MemoryError):
-        return LimitError(f"{asked} There is not enough memory. Use a smaller image.")
+        return OutOfMemoryError(f"{asked} There is not enough memory. Use a smaller image.")
     kind, remedy = _RULES.get(str(error), _RULES["array"])
     return kind(f"{asked} {remedy}")
 

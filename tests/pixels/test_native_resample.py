@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -37,6 +38,7 @@ SIZES = [
     (50, 70, 50, 31),
     (4, 1200, 1, 100),
     (3000, 5, 2, 9),
+    (400, 3000, 3, 2000),
     (2, 16384, 2, 3),
     (3, 16000, 3, 15001),
     (1, 1, 70, 90),
@@ -240,8 +242,6 @@ def test_concurrent_callers_share_the_pool():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
 def test_a_forked_child_can_use_threads():
-    import signal
-
     job = large_job()
     expected = run(**job, threads=4)
     with warnings.catch_warnings(action="ignore"):
@@ -324,6 +324,36 @@ def test_bad_levels_are_refused(change):
 def python(code, **environment):
     command = [sys.executable, "-c", code]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+PEAK = """
+import numpy as np
+from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.formats import PixelFormat as Fmt
+from neat_bridge.pixels import native
+from neat_bridge.pixels.specs import Axis, Filter, Geometry, Image, Job, Levels
+
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+pixels, out = np.ones((2160, 3840, 3), np.uint8), np.ones((3, 640, 640), np.float32)
+chroma = pixels[::2, ::2, 1]
+images = Image(Fmt.BGR, (pixels,)), Image(Fmt.NV12, (pixels[..., 0], chroma, chroma))
+levels = Levels(Fmt.RGB, TensorDType.Float32, (1,) * 3, (0,) * 3, (0,) * 3)
+axes = Axis(0, 2160, 360, 0, 360, 140), Axis(0, 3840, 640, 0, 640, 0)
+jobs = [
+    Job(image, Geometry(*axes, rule, False, order), out)
+    for image in images for rule in Filter for order in (False, True)
+]
+before = peak()
+native.resample(jobs, levels, 1)
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_no_filter_needs_a_megabyte_of_scratch_for_a_4k_frame():
+    assert int(python(PEAK).stdout) < 1000
 
 
 def test_the_environment_forces_an_instruction_set_or_says_why_not():
