@@ -27,7 +27,7 @@ lint: $(VENV)/.project $(VENV)/.group-lint ## Check the style, the types and the
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/.project $(VENV)/.group-docs ## Build the manual into site/
 	$(BIN)/mkdocs build --strict

@@ -106,7 +106,7 @@ def test_save_undoes_the_normalisation(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("", "is a folder"), ("no/seen.png", "does not exist"), ("seen.txt", ".png"), ("é.é", ".png")],
+    [("", "is a folder"), ("no/seen.png", "does not exist"), ("seen.txt", ".png"), ("a.\udce9", ".png")],
 )
 def test_a_path_that_cannot_be_saved_is_refused_before_the_run(command, tmp_path, name, words):
     done = command("run", "--save", tmp_path / name)

@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from neat_bridge._lazy import cv2, torch
 from neat_bridge.cli.run.picture import Levels
 from neat_bridge.cli.run.presets import Preset
@@ -71,6 +73,7 @@ def measure(source: Source, preset: Preset) -> Result:
     except BridgeError as error:
         result.usual, result.why_no_usual = None, str(error)
     model = _small_model(channels=len(first_input))
+    _settle_allocator()
     try:
         with _threads(preset.threads), torch.inference_mode(), Progress(source.expected) as bar:
             for frame in itertools.chain([first], source.frames):
@@ -107,6 +110,15 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     value = call()
     return value, (time.perf_counter() - start) * 1000
+
+
+def _settle_allocator() -> None:
+    """Keep freed memory in the process, as it is in one that has run for a while.
+
+    glibc hands memory back to the system above twice the largest block yet freed, up to 32 MiB.
+    The usual code's temporaries would be faulted in on every frame, and look several times slower.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _small_model(channels: int) -> Any:

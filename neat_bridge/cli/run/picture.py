@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +67,9 @@ def save(levels: Any, path: Path) -> None:
 
 def _encode(bgr: Any, path: Path) -> bytes | None:
     require("cv2")
-    with suppress(cv2.error):
-        done, encoded = cv2.imencode(path.suffix, bgr) if path.suffix.isascii() else (False, None)
-        if done:
-            return bytes(encoded)
-    return None
+    try:
+        # OpenCV crashes on text that is no valid UTF-8.
+        done, encoded = cv2.imencode(path.suffix.encode("ascii", "replace").decode(), bgr)
+    except cv2.error:
+        return None
+    return bytes(encoded) if done else None
