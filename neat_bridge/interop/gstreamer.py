@@ -99,9 +99,13 @@ def inspect(sample: Any, color_space: Any = None) -> Layout:
     """Read a sample's layout: from its GstVideoMeta if it has one, else from its caps."""
     buffer, caps = _open(sample)
     video, structure = _video(), caps.get_structure(0)
-    raw, info = _format_of(caps), video.VideoInfo.new_from_caps(caps)
-    if info is None:
-        raise BridgeValueError(f"The caps '{caps.to_string()}' are incomplete. Give them a size.")
+    raw = _format_of(caps)
+    try:
+        info = video.VideoInfo.new_from_caps(caps)
+    except TypeError:  # PyGObject's way to say that it returned NULL.
+        raise BridgeValueError(
+            f"The caps '{caps.to_string()}' are incomplete. Give them a width and a height."
+        ) from None
     if color_space is None and raw.fmt.traits.is_yuv and structure.has_field("colorimetry"):
         tags = info.colorimetry
         color_space = name_color_space(_MATRICES.get(tags.matrix, ""), tags.range == _FULL_RANGE)

@@ -1,0 +1,77 @@
+"""Real clips for the tests, written by FFmpeg's encoders. Each frame shows its own number."""
+
+import av
+import numpy as np
+
+FPS = 25
+BITS = 8
+
+
+def picture(number, size=(48, 64)):
+    """Return an RGB frame: its number as black and white bars, over a red and a blue quarter."""
+    height, width = size
+    rgb = np.zeros((height, width, 3), np.uint8)
+    bars = (number >> np.arange(width) * BITS // width) & 1
+    rgb[: height // 2] = (255 * bars)[None, :, None]
+    rgb[height // 2 :, : width // 2] = (200, 40, 20)
+    rgb[height // 2 :, width // 2 :] = (20, 40, 200)
+    return rgb
+
+
+def number_in(pixels):
+    """Read the number back from an HWC frame."""
+    height, width = pixels.shape[:2]
+    row = pixels[height // 4, (2 * np.arange(BITS) + 1) * width // (2 * BITS), 1]
+    return sum(1 << bit for bit, level in enumerate(row) if level > 128)
+
+
+def write_clip(
+    path,
+    numbers=range(20),
+    size=(48, 64),
+    *,
+    codec="libx264",
+    pix_fmt="yuv420p",
+    turn=None,
+    tags=None,
+    first_pts=0,
+    draw=picture,
+):
+    """Encode a clip. `turn` is (degrees counter-clockwise, mirrored); `tags` go to the encoder."""
+    options = {"movflags": "faststart"} if str(path).endswith(".mp4") else {}
+    with av.open(str(path), "w", options=options) as container:
+        quality = {"crf": "12", "g": "10"} if codec == "libx264" else {}
+        stream = container.add_stream(codec, FPS, options=quality)
+        stream.height, stream.width, stream.pix_fmt = *size, pix_fmt
+        stream.codec_context.thread_count = 1
+        for name, value in (tags or {}).items():
+            setattr(stream.codec_context, name, value)
+        if turn:
+            stream.set_display_rotation(turn[0], hflip=turn[1])
+        for pts, number in enumerate(numbers, first_pts):
+            frame = av.VideoFrame.from_ndarray(draw(number, size), format="rgb24")
+            frame.pts = pts
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def packet_spans(path):
+    """Return the position and size of each video packet in the file."""
+    with av.open(str(path)) as container:
+        return [(p.pos, p.size) for p in container.demux(video=0) if p.size]
+
+
+def cut_short(path, packets):
+    """End the file where the packet of this number would begin."""
+    path.write_bytes(path.read_bytes()[: packet_spans(path)[packets][0]])
+    return path
+
+
+def scramble(path, packet):
+    """Overwrite one packet of an MP4 file with bytes that no decoder takes."""
+    position, size = packet_spans(path)[packet]
+    data = bytearray(path.read_bytes())
+    data[position : position + size] = b"\xff" * size
+    path.write_bytes(data)
+    return path
