@@ -8,8 +8,13 @@ from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeTypeError, ExchangeError
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer
+from neat_bridge.model.description import Description
 from neat_bridge.model.device import CPU, Device
+from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.labelling import describe
+from neat_bridge.model.layout import TensorLayout
+from neat_bridge.model.limits import cached_within_limits
+from neat_bridge.model.strides import Ints, extent
 
 
 def is_lazy(tensor: Any) -> bool:
@@ -20,29 +25,47 @@ def is_lazy(tensor: Any) -> bool:
 def wrap(tensor: Any, layout: Any = None, fmt: Any = None, *, read_only: bool = False) -> Placed:
     """Wrap a tensor's memory as it lies; see `is_lazy`."""
     _check(tensor)
-    itemsize = tensor.element_size()
-    device = CPU if tensor.is_cpu else Device.parse(tensor.device)
-    desc = describe(
-        tensor.dtype,
-        tensor.shape,
-        [stride * itemsize for stride in tensor.stride()],
-        tensor.storage_offset() * itemsize if tensor.numel() else 0,
-        read_only=read_only,
-        device=device,
-        layout=layout,
-        fmt=fmt,
-    )
+    layout = None if layout is None else TensorLayout.parse(layout)
+    fmt = None if fmt is None else PixelFormat.parse(fmt)
+    form = (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.device)
     try:
-        storage = TorchBuffer(tensor, device, read_only=read_only)
-        reachable = storage.data or not tensor.numel()
+        desc, needed = _describe(*form, read_only, layout, fmt)
+        storage = TorchBuffer(tensor, desc.device, read_only=read_only)
+        reachable = not needed or (storage.data and storage.size_bytes >= needed)
     except (NotImplementedError, RuntimeError):
         reachable = False
     if not reachable:
         raise ExchangeError(
-            f"This {type(tensor).__name__} has no memory of its own, as under vmap, tracing or "
-            "torch.compile. Pass an ordinary tensor."
+            f"This {type(tensor).__name__} has no memory of its own, as under vmap or "
+            "torch.compile, or once its storage has shrunk. Pass an ordinary tensor."
         )
-    return Placed(storage, desc).check()
+    return Placed(storage, desc)
+
+
+@cached_within_limits(256)
+def _describe(
+    dtype: Any,
+    shape: Ints,
+    strides: Ints,
+    offset: int,
+    device: Any,
+    read_only: bool,
+    layout: TensorLayout | None,
+    fmt: PixelFormat | None,
+) -> tuple[Description, int]:
+    """Return the description, and how many bytes of storage it needs."""
+    itemsize = dtype.itemsize
+    desc = describe(
+        dtype,
+        shape,
+        [stride * itemsize for stride in strides],
+        0 if 0 in shape else offset * itemsize,
+        read_only=read_only,
+        device=CPU if device.type == "cpu" else Device.parse(device),
+        layout=layout,
+        fmt=fmt,
+    )
+    return desc, desc.offset + extent(desc.shape, desc.strides, itemsize)[1]
 
 
 def _check(tensor: Any) -> None:

@@ -17,6 +17,8 @@ from neat_bridge.model.description import Description, Plane
 from neat_bridge.model.device import DeviceType
 from neat_bridge.model.strides import extent
 
+_HOST = DeviceType.CPU
+
 
 class Placed:
     """A storage and a description that lies within it. Never changed once made.
@@ -37,7 +39,7 @@ class Placed:
     def plane(self, plane: Plane) -> Placed:
         """Return one plane of a composite as a dense tensor."""
         storage, start, _ = self.storage._locate(plane.segment)
-        return Placed(storage, self.desc.of_plane(plane)._replace(offset=start + plane.byte_offset))
+        return Placed(storage, self.desc.of_plane(plane, start))
 
     def parts(self) -> list[Placed]:
         """Return the planes of a composite, or a dense tensor alone."""
@@ -46,7 +48,7 @@ class Placed:
     @property
     def on_host(self) -> bool:
         """Whether the memory is the CPU's."""
-        return self.desc.device.type is DeviceType.CPU
+        return self.desc.device.type is _HOST
 
     @property
     def on_torch_device(self) -> bool:

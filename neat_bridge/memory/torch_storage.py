@@ -27,7 +27,7 @@ class TorchBuffer(TensorBuffer):
         self._holder, self._device, self._read_only = tensor, device, read_only
         self.torch_storage = tensor.untyped_storage()
         self._size = self.torch_storage.nbytes()
-        if device != CPU:
+        if device is not CPU and device != CPU:
             self._kind = StorageKind.DeviceHandle
         elif owned:
             self._kind = StorageKind.CpuOwned

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.model.device import CPU, Device
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import ASSUMED_COLOR_SPACE, PixelFormat, PlaneRole
-from neat_bridge.model.layout import UNLABELLED, Axes, TensorAxisSemantic, spell, tidy_axes
+from neat_bridge.model.layout import UNLABELLED, Axes, C, H, TensorAxisSemantic, W, spell, tidy_axes
+from neat_bridge.model.limits import F, cached_within_limits
 from neat_bridge.model.parsing import as_instance, as_int, as_ints, settle
 from neat_bridge.model.semantic import NO_MEANING, NO_ROUTE, Semantic, TensorRouteMeta
 from neat_bridge.model.strides import Ints, is_packed, packed_strides
@@ -118,8 +120,9 @@ class Description(NamedTuple):
     def packed(self) -> Description:
         """Describe the same values in new, tight, writable memory."""
         itemsize, position, planes = self.dtype.itemsize, 0, []
-        for role in self.fmt.traits.planes:
-            shape = self.fmt.traits.plane_shape(role, *self.shape)
+        traits = self.fmt.traits
+        for role in traits.planes:
+            shape = traits.plane_shape(role, *self.shape)
             planes.append(Plane(role, shape, packed_strides(shape, itemsize), position))
             position += math.prod(shape) * itemsize
         strides = packed_strides(self.shape, itemsize)
@@ -133,13 +136,13 @@ class Description(NamedTuple):
         present = ", ".join(plane.role.name for plane in self.planes) or "none"
         raise BridgeValueError(f"There is no {role.name} plane in {self}. Its planes: {present}.")
 
-    def of_plane(self, plane: Plane) -> Description:
-        """Describe one plane as a dense tensor."""
+    def of_plane(self, plane: Plane, start: int = 0) -> Description:
+        """Describe one plane as a dense tensor. `start` is where its segment begins."""
         return self._replace(
             shape=plane.shape,
             strides=plane.strides_bytes,
-            offset=plane.byte_offset,
-            axes=(*self.axes, TensorAxisSemantic.C)[: len(plane.shape)],
+            offset=start + plane.byte_offset,
+            axes=(H, W, C)[: len(plane.shape)],
             semantic=NO_MEANING,
             planes=(),
         )
@@ -174,6 +177,24 @@ class Description(NamedTuple):
         if self.read_only:
             words.append("read-only")
         return f"{' '.join(filter(None, words))}, {self.device}"
+
+
+def remembered(decide: F) -> F:
+    """Cache a pure function of a description and further positional arguments.
+
+    A loop asks the same of every frame, and deciding costs more than a small copy.
+    """
+
+    # Devices compare equal whether or not they are emulated, so that is a key of its own.
+    @cached_within_limits(256)
+    def cached(emulated: bool, *arguments: Any) -> Any:
+        return decide(*arguments)
+
+    @functools.wraps(decide)
+    def look_up(desc: Description, *arguments: Any) -> Any:
+        return cached(desc.device.emulated, desc, *arguments)
+
+    return cast(F, look_up)
 
 
 _MEANING_WORDS = (

@@ -8,7 +8,7 @@ from typing import Any
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
+from neat_bridge.model.description import Description, remembered
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat, parse_color_space
 from neat_bridge.model.layout import C, H, N, TensorLayout, W
@@ -26,6 +26,7 @@ _THREE_COLORS = (PixelFormat.RGB, PixelFormat.BGR)
 _KERNEL_FLOATS = (TensorDType.Float32, TensorDType.Float16, TensorDType.BFloat16)
 
 
+@remembered
 def with_dtype(desc: Description, dtype: TensorDType) -> Description:
     """Describe the packed result of a cast."""
     if dtype is not desc.dtype:
@@ -34,6 +35,7 @@ def with_dtype(desc: Description, dtype: TensorDType) -> Description:
     return desc.packed()
 
 
+@remembered
 def with_format(desc: Description, fmt: PixelFormat, color_space: str = "") -> Description:
     """Describe the packed result of a change of pixel format, in the nearest layout."""
     require_format(desc, f"Converting to {fmt.name}")

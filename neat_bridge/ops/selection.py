@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from neat_bridge.errors import BridgeIndexError, BridgeTypeError, BridgeValueError
-from neat_bridge.model.description import Description
+from neat_bridge.model.description import Description, remembered
 from neat_bridge.model.layout import UNLABELLED, Axes, C, H, N, W, spell, tidy_axes
 from neat_bridge.model.limits import check_limit
 from neat_bridge.model.strides import Ints, tidy_strides
@@ -94,6 +94,7 @@ def permuted(desc: Description, order: Ints) -> Description:
     return selected(desc, [Pick(axis, range(desc.shape[axis])) for axis in axes], {})
 
 
+@remembered
 def arranged(desc: Description, axes: Axes) -> Description:
     """Describe the view with these axes. An N or C axis of length 1 can be added or dropped."""
     if axes == desc.axes:

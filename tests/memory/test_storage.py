@@ -159,3 +159,16 @@ def test_a_plane_lies_within_the_segment_that_it_names():
     assert frame(2).copy_nv12_contiguous() == bytes([*range(16), *range(22, 30)])
     with pytest.raises(nb.BridgeValueError, match="only 10"):
         frame(3)
+
+
+def test_an_overlapping_out_is_seen_even_if_each_mapping_has_its_own_address(tmp_path):
+    (tmp_path / "frame").write_bytes(bytes(96))
+    with open(tmp_path / "frame", "r+b") as file:
+        storage = nb.TensorBuffer(
+            size_bytes=96, map_fn=lambda _: nb.Mapping(mmap.mmap(file.fileno(), 0))
+        )
+        frames = nb.Tensor(storage, shape=(2, 4, 4, 3), fmt="bgr")
+        swap = nb.Preprocess(layout="hwc", dtype="uint8")
+        swap(frames[0], out=frames[1])
+        with pytest.raises(nb.BridgeValueError, match="overlaps"):
+            swap(frames[0], out=frames[0])
