@@ -8,8 +8,8 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr, suppress
-from typing import Any
+from contextlib import contextmanager, redirect_stderr
+from typing import Any, TextIO
 
 from neat_bridge.conversion.report import printable
 
@@ -87,12 +87,13 @@ class Progress:
         else:
             filled = _BAR_CELLS * done // self._total
             text = f"{done:,}/{self._total:,} [{'#' * filled:-<{_BAR_CELLS}}]"
-        self._drawn = text.ljust(len(self._drawn))[: _columns() - len(" ^C")]
+        self._drawn = text.ljust(len(self._drawn))[: (columns(sys.stderr) or 80) - len(" ^C")]
         print(f"\r{self._drawn}", end="", file=sys.stderr, flush=True)
 
 
-def _columns() -> int:
-    with suppress(OSError):
-        if columns := os.get_terminal_size(sys.stderr.fileno()).columns:
-            return columns
-    return 80
+def columns(stream: TextIO) -> int | None:
+    """Return the width of the terminal that `stream` goes to, or None if it goes elsewhere."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or None
+    except OSError:
+        return None

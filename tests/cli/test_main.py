@@ -5,6 +5,8 @@ import re
 import signal
 import subprocess
 import sys
+import termios
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,15 @@ import pytest
 import neat_bridge as nb
 
 COMMAND = [sys.executable, "-m", "neat_bridge"]
+
+
+def read_to_the_end(screen):
+    """Return what a pseudo-terminal shows. Its end is an OSError on Linux."""
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, suppress(OSError):
+        while part := file.read(4096):
+            shown += part
+    return shown
 
 
 def test_no_command_lists_the_commands(command):
@@ -68,13 +79,23 @@ def test_on_a_terminal_a_bar_shows_and_ctrl_c_reports_the_frames_so_far():
             shown += os.read(screen, 4096)
         process.send_signal(signal.SIGINT)
         found = json.loads(process.stdout.read())
-    shown += os.read(screen, 1 << 16)
-    os.close(screen)
+    shown += read_to_the_end(screen)
     assert (process.returncode, found["interrupted"]) == (130, True)
     assert 1 <= found["frames"] < 100_000
     assert shown.startswith(b"\r1/100,000 [---")
     assert b"\n" not in shown
     assert shown.endswith(b"  \r")
+
+
+def test_the_report_fits_a_terminal_of_80_columns(command, monkeypatch):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    with open(terminal, "w") as stdout, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout)
+        command("run", "--frames", 1, "--backend", "av")
+    shown = read_to_the_end(screen)
+    assert b"Convert  4.9 MB  float32[3,640,640]" in shown
+    assert max(map(len, shown.splitlines())) <= 80
 
 
 @pytest.mark.parametrize("name", ["run", "audit", "info"])

@@ -106,7 +106,12 @@ def test_save_undoes_the_normalisation(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("", "is a folder"), ("no/seen.png", "does not exist"), ("seen.txt", ".png"), ("a.\udce9", ".png")],
+    [
+        ("", "is a folder"),
+        ("no/seen.png", "does not exist"),
+        ("seen.txt", ".png"),
+        ("a.\udce9", ".png"),
+    ],
 )
 def test_a_path_that_cannot_be_saved_is_refused_before_the_run(command, tmp_path, name, words):
     done = command("run", "--save", tmp_path / name)
@@ -138,13 +143,17 @@ def test_the_thread_counts_are_put_back(command):
 
 @pytest.mark.parametrize(
     "arguments",
-    [("--size", "0"), ("--size", "640x"), ("--frames", "0"), ("--backend", "vlc"), ("--fr", "1")],
+    [
+        ("--size", "0"),
+        ("--size", "640x"),
+        ("--frames", "0"),
+        ("--backend", "vlc"),
+        ("--fr", "1"),
+        ("--size", "640x900000"),
+        ("--threads", "99999"),
+    ],
 )
 def test_a_wrong_option_is_a_usage_error(command, arguments):
     done = command("run", *arguments)
     assert (done.status, done.out) == (2, "")
     assert arguments[0] in done.err.splitlines()[-1]
-
-
-def test_an_absurd_size_is_refused(command):
-    assert command("run", "--size", 900_000).failed_saying("900,000", "limit")

@@ -8,10 +8,21 @@ from pathlib import Path
 
 from neat_bridge.cli.run.sources import STILL_REPEATS
 
+# torch crashes when the system refuses it a thread.
+_MOST_THREADS = 256
+# A run holds about five inputs at once, which is 4 GB at this size.
+_LONGEST_SIDE = 8192
+
 
 def _count(text: str) -> int:
     if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is no count. Give a whole number from 1 up.")
+    return int(text)
+
+
+def _threads(text: str) -> int:
+    if _count(text) > _MOST_THREADS:
+        raise argparse.ArgumentTypeError(f"{text} is too many. Give at most {_MOST_THREADS}.")
     return int(text)
 
 
@@ -20,8 +31,10 @@ def _size(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"([1-9][0-9]{0,8})(?:x([1-9][0-9]{0,8}))?", text.lower())
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is no size. Write one as 640 or 640x384.")
-    width, height = match.groups()
-    return int(height or width), int(width)
+    size = int(match[2] or match[1]), int(match[1])
+    if max(size) > _LONGEST_SIDE:
+        raise argparse.ArgumentTypeError(f"{text} is too large. Keep a side to {_LONGEST_SIDE}.")
+    return size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--threads",
-        type=_count,
+        type=_threads,
         default=1,
         metavar="N",
         help="threads for each of the two sides (default: 1)",

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import sys
 from statistics import fmean, median
 from typing import Any
 
 from neat_bridge.cli.run.measuring import Result
 from neat_bridge.cli.run.presets import Preset
 from neat_bridge.cli.run.sources import Source
-from neat_bridge.conversion.report import align, printable
+from neat_bridge.cli.terminal import columns
+from neat_bridge.conversion.collector import ConversionTraceCollector
+from neat_bridge.conversion.report import align, format_bytes, printable
 from neat_bridge.pixels.dispatch import kernel_name
 
 FORMAT = "neat_bridge.run"
@@ -63,13 +66,23 @@ def as_text(source: Source, preset: Preset, result: Result) -> str:
             printable(f"Preset: {preset.name}, to {width}x{height}"),
             "",
             "The first frame's trace:",
-            result.log.report(),
+            _trace_table(result.log, columns(sys.stdout)),
             "",
             f"Time per frame after decoding (median of {count}, "
             f"{_counted(preset.threads, 'thread')}):",
             *_race_lines(found),
         ]
     )
+
+
+def _trace_table(log: ConversionTraceCollector, width: int | None) -> str:
+    """Return the trace's report, with fewer columns where its rows would wrap."""
+    full = log.report()
+    if width is None or max(map(len, full.splitlines())) <= width:
+        return full
+    rows = [(t.stage, t.kind.name, format_bytes(t.bytes_copied), t.dst_desc) for t in log.traces]
+    table = align([("stage", "kind", "copied", "to"), *rows], right=[2])
+    return "\n".join([*table, f"total: {log.totals}"])
 
 
 def _race_lines(found: dict[str, Any]) -> list[str]:
