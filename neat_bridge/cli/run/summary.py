@@ -82,7 +82,8 @@ def _trace_table(log: ConversionTraceCollector, width: int | None) -> str:
         return full
     rows = [(t.stage, t.kind.name, format_bytes(t.bytes_copied), t.dst_desc) for t in log.traces]
     table = align([("stage", "kind", "copied", "to"), *rows], right=[2])
-    return "\n".join([*table, f"total: {log.totals}"])
+    cut = (row if len(row) <= width else f"{row[: width - 3]}..." for row in table)
+    return "\n".join([*cut, f"total: {log.totals}"])
 
 
 def _race_lines(found: dict[str, Any]) -> list[str]:
