@@ -90,16 +90,17 @@ void copy_finite(const Values& values, float* target) {
 }
 
 Format make_format(int channels, bool blue_first, bool yuv, int row_shift, int column_shift,
-                   int bits, int shift, int black, const Rows<4>& to_rgb, const Rows<4>& from_rgb,
-                   const Rows<2>& to_8_bits) {
+                   int bits, int shift, int black, int floor, const Rows<4>& to_rgb,
+                   const Rows<4>& from_rgb, const Rows<2>& to_8_bits) {
     const auto is_bit = [](int value) { return value == 0 || value == 1; };
     require(yuv ? channels == 3 && is_bit(row_shift) && is_bit(column_shift) && bits >= 8 &&
                       bits <= 12 && shift >= 0 && shift <= (bits > 8 ? 16 - bits : 0) &&
-                      black >= 0 && black < 1 << bits
+                      black >= 0 && black < 1 << bits && floor >= 0 && floor <= black
                 : (channels == 1 || channels == 3 || channels == 4) && bits == 8 &&
-                      !(row_shift | column_shift | shift | black),
+                      !(row_shift | column_shift | shift | black | floor),
             "format");
-    Encoding encoding{channels, yuv, row_shift, column_shift, bits, shift, black, {}, {}, {}};
+    Encoding encoding{channels, yuv,   row_shift, column_shift, bits, shift,
+                      black,    floor, {},        {},           {}};
     for (int row = 0; row < 3; ++row) {
         copy_finite(to_rgb[row], encoding.to_rgb[row]);
         copy_finite(from_rgb[row], encoding.from_rgb[row]);
@@ -259,8 +260,8 @@ NB_MODULE(_core, module) {
     nb::class_<Levels>(module, "Levels");
     module.attr("MAX_SIDE") = kMaxSide;
     module.def("make_format", make_format, "channels"_a, "blue_first"_a, "yuv"_a, "row_shift"_a,
-               "column_shift"_a, "bits"_a, "shift"_a, "black"_a, "to_rgb"_a, "from_rgb"_a,
-               "to_8_bits"_a);
+               "column_shift"_a, "bits"_a, "shift"_a, "black"_a, "floor"_a, "to_rgb"_a,
+               "from_rgb"_a, "to_8_bits"_a);
     module.def("make_levels", make_levels, "blue_first"_a, "type"_a, "gain"_a, "bias"_a, "pad"_a,
                "grey"_a);
     module.def("isas", [] {

@@ -24,7 +24,7 @@ struct Encoding {
     bool yuv;
     int row_shift, column_shift;  // luma position >> shift = chroma position
     int bits, shift;              // significant bits of a sample, and unused bits below them
-    int black;                    // the lowest Y code that counts
+    int black, floor;             // the Y code of black, and the one that lower codes are raised to
     float to_rgb[3][4];           // times (Y, U, V, 1)
     float from_rgb[3][4];         // times (R, G, B, 1); grey reads the first row
     float to_8_bits[3][2];        // gain and bias from Y, U and V codes to 8-bit codes

@@ -83,7 +83,8 @@ struct Decoder {
     Depth depth;
     bool halved;  // whether two pixels share a chroma sample
     int step;     // 3, or 4 with opaque alpha
-    uint16_t black, luma;
+    uint16_t floor, luma;
+    int16_t offset;  // moves black to 0, and adds the half level that rounds
     int16_t first_a, middle_a, middle_b, third_b;
 };
 

@@ -17,6 +17,7 @@ def make_format(
     bits: int,
     shift: int,
     black: int,
+    floor: int,
     to_rgb: Sequence[Sequence[float]],
     from_rgb: Sequence[Sequence[float]],
     to_8_bits: Sequence[Sequence[float]],

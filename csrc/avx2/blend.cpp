@@ -125,7 +125,7 @@ void blend_yuv_row(const RowPair* given, const BlendColumns* columns, const Enco
         high[c] = _mm256_set1_ps(gain < 0 ? black : white);
         data[c] = out[c].data;
     }
-    const Floats black = _mm256_set1_ps(float(encoding.black) / kUnit);
+    const Floats floor = _mm256_set1_ps(float(encoding.floor) / kUnit);
     write_values<3>(data, columns->count, [&](size_t x, Floats* values) NEAT_LAMBDA {
         prefetch_next(rows[0], luma.columns.left[x]);
         // Interleaved chroma shares its lines, and planar chroma has half as many.
@@ -136,7 +136,7 @@ void blend_yuv_row(const RowPair* given, const BlendColumns* columns, const Enco
         blend<1, (Both > 1)>(rows[1], across, chroma, x, &u);
         blend<1, (Both > 1)>({rows[2].top, rows[2].bottom, rows[1].weight, nullptr, nullptr},
                              across, chroma, x, &v);
-        y = _mm256_max_ps(y, black);
+        y = _mm256_max_ps(y, floor);
         for (int c = 0; c < 3; ++c) {
             Floats sum = _mm256_fmadd_ps(y, matrix[c][0], matrix[c][3]);
             if (c != 0) sum = _mm256_fmadd_ps(u, matrix[c][1], sum);

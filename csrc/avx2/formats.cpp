@@ -89,8 +89,8 @@ void decode_row(const uint8_t* luma, const uint8_t* a, const uint8_t* b, const D
         load_32<Words>(luma, x, d.depth, y);
         for (Ints& half : y)
             half = _mm256_add_epi16(
-                _mm256_mulhi_epu16(_mm256_subs_epu16(half, words(d.black)), words(d.luma)),
-                words(16));
+                _mm256_mulhi_epu16(_mm256_max_epu16(half, words(d.floor)), words(d.luma)),
+                words(d.offset));
         planes[Step - 1] = words(-1);
         for (int c = 0; c < 3; ++c)
             planes[c] =

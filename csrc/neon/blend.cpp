@@ -77,7 +77,7 @@ void blend_yuv(const RowPair* rows, const BlendColumns* columns, const Encoding&
         float32x4_t codes[3];
         for (int p = 0; p < 3; ++p)
             codes[p] = vmulq_n_f32(blend_samples(rows[p], columns[p > 0], x), kUnit);
-        codes[0] = vmaxq_f32(codes[0], vdupq_n_f32(float(encoding.black)));
+        codes[0] = vmaxq_f32(codes[0], vdupq_n_f32(float(encoding.floor)));
         for (int c = 0; c < 3; ++c) {
             float32x4_t sum = vdupq_n_f32(encoding.to_rgb[c][3]);
             for (int p = 0; p < 3; ++p) sum = vfmaq_n_f32(sum, codes[p], encoding.to_rgb[c][p]);

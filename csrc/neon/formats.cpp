@@ -37,17 +37,18 @@ void decode_row(const uint8_t* luma, const uint8_t* a, const uint8_t* b, const D
             for (int k = 0; k < 2; ++k) chroma_terms(x + 8 * k, terms[k]);
         }
         for (int k = 0; k < 2; ++k) {
-            const uint16x8_t above =
-                vqsubq_u16(load_scaled<Words>(luma, x + 8 * k, d.depth), vdupq_n_u16(d.black));
+            const uint16x8_t codes =
+                vmaxq_u16(load_scaled<Words>(luma, x + 8 * k, d.depth), vdupq_n_u16(d.floor));
             y[k] = vreinterpretq_s16_u16(
-                vuzp2q_u16(vreinterpretq_u16_u32(vmull_n_u16(vget_low_u16(above), d.luma)),
-                           vreinterpretq_u16_u32(vmull_high_n_u16(above, d.luma))));
+                vuzp2q_u16(vreinterpretq_u16_u32(vmull_n_u16(vget_low_u16(codes), d.luma)),
+                           vreinterpretq_u16_u32(vmull_high_n_u16(codes, d.luma))));
+            y[k] = vaddq_s16(y[k], vdupq_n_s16(d.offset));
         }
         uint8x16_t planes[Step];
         planes[Step - 1] = vdupq_n_u8(255);
         for (int c = 0; c < 3; ++c)
-            planes[c] = vcombine_u8(vqrshrun_n_s16(vaddq_s16(y[0], terms[0][c]), 5),
-                                    vqrshrun_n_s16(vaddq_s16(y[1], terms[1][c]), 5));
+            planes[c] = vcombine_u8(vqshrun_n_s16(vaddq_s16(y[0], terms[0][c]), 5),
+                                    vqshrun_n_s16(vaddq_s16(y[1], terms[1][c]), 5));
         store_pixels<Step>(planes, to);
     });
 }

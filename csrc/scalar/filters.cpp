@@ -47,7 +47,7 @@ void blend_yuv(const RowPair* rows, const BlendColumns* columns, const Encoding&
             codes[p] =
                 blend(rows[p], taps.weights + 2 * x, taps.left[x], taps.right[x], taps.depth);
         }
-        codes[0] = std::max(codes[0], float(encoding.black));
+        codes[0] = std::max(codes[0], float(encoding.floor));
         for (int c = 0; c < 3; ++c) {
             const float* row = encoding.to_rgb[c];
             put(out[c], x,

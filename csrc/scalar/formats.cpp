@@ -24,8 +24,8 @@ void decode(const uint8_t* luma, const uint8_t* a, const uint8_t* b, const Decod
     const int size = d.depth.bits > 8 ? 2 : 1, up = 16 - d.depth.bits;
     for (int x = 0; x < count; ++x, out += d.step) {
         const int at = (x >> int(d.halved)) * size;
-        const int above = std::max((read(luma + x * size, d.depth) << up) - d.black, 0);
-        const int y = (above * d.luma >> 16) + 16;
+        const unsigned code = std::max<unsigned>(read(luma + x * size, d.depth) << up, d.floor);
+        const int y = int(code * d.luma >> 16) + d.offset;
         const int ca = (read(a + at, d.depth) << up) - 32768;
         const int cb = (read(b + at, d.depth) << up) - 32768;
         out[0] = to_byte((y + scale_chroma(ca, d.first_a)) >> 5);

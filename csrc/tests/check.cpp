@@ -41,6 +41,7 @@ Encoding random_encoding(Random& random, bool is_target) {
                8,
                0,
                0,
+               0,
                {},
                {{.26f, .5f, .1f, 16}, {-.15f, -.29f, .44f, 128}, {.44f, -.37f, -.07f, 128}},
                {}};
@@ -50,6 +51,7 @@ Encoding random_encoding(Random& random, bool is_target) {
     if (!is_target && random.one_in(3)) e.bits = 10, e.shift = random.one_in(2) ? 6 : 0;
     const float unit = 1.0f / float(1 << (e.bits - 8));
     e.black = 16 << (e.bits - 8);
+    e.floor = random.one_in(2) ? e.black : 0;
     const float matrix[3][4] = {
         {1.16f, 0, 1.6f, -223}, {1.16f, -.39f, -.81f, 136}, {1.16f, 2.02f, 0, -277}};
     for (int row = 0; row < 3; ++row) {

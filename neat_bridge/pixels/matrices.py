@@ -35,8 +35,16 @@ def luma_weights(color_space: str = "bt601") -> tuple[float, float, float]:
 
 
 def black_level(color_space: str, bits: int = 8) -> int:
-    """Return the Y code of black. Lower codes are raised to it first, as OpenCV does."""
+    """Return the Y code of black."""
     return _codes(color_space, bits).black
+
+
+def luma_floor(color_space: str, bits: int = 8) -> int:
+    """Return the code that a lower Y is raised to, before the matrix is applied.
+
+    OpenCV raises it to black, and knows only 8-bit limited BT.601. The standards raise nothing.
+    """
+    return black_level(color_space) if (color_space, bits) == ("bt601", 8) else 0
 
 
 @cache

@@ -182,6 +182,7 @@ def _format(fmt: PixelFormat, color_space: str) -> _core.Format:
         bits=traits.bits,
         shift=traits.shift,
         black=matrices.black_level(space, traits.bits) if traits.is_yuv else 0,
+        floor=matrices.luma_floor(space, traits.bits) if traits.is_yuv else 0,
         to_rgb=matrices.yuv_to_rgb(space, traits.bits),
         from_rgb=matrices.rgb_to_yuv(space) if traits.is_yuv else (grey,) * 3,
         to_8_bits=matrices.to_8_bits(space, traits.bits),

@@ -101,7 +101,8 @@ def test_yuv_of_odd_size_follows_the_defining_equations(fmt, color_space):
     image = Image(fmt, planes, color_space)
     y, u, v = signals(planes, traits, color_space)
     kr, kb = KR_KB[color_space[:6].rstrip("-")]
-    lit = np.maximum(y, 0)
+    # Where OpenCV has an answer, it stands: it raises Y to black first.
+    lit = np.maximum(y, 0) if (color_space, traits.bits) == ("bt601", 8) else y
     red, blue = lit + 2 * (1 - kr) * v, lit + 2 * (1 - kb) * u
     rgb = np.dstack([red, (lit - kr * red - kb * blue) / (1 - kr - kb), blue])
     assert distance(converted(image, RGB), 255 * rgb.clip(0, 1)) <= 0.6
