@@ -3,7 +3,7 @@
 import typing as _typing
 
 from neat_bridge import collate as _collate
-from neat_bridge import operands, samples
+from neat_bridge import operands, samples, transforms
 from neat_bridge.auditing import AuditFinding, AuditLine, AuditLog, audit, load_ipython_extension
 from neat_bridge.capture import Capture
 from neat_bridge.conversion.collector import ConversionTraceCollector

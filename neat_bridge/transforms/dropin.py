@@ -1,0 +1,188 @@
+"""The callable that stands in for another library's preprocessing, and the ways to get one."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from neat_bridge._lazy import require
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.model.meta import restore
+from neat_bridge.model.parsing import as_instance, as_int
+from neat_bridge.preprocess.resize import Letterbox
+from neat_bridge.transforms import huggingface_config, timm_config
+from neat_bridge.transforms.chain import Chain
+from neat_bridge.transforms.huggingface import Processor
+from neat_bridge.transforms.letterbox import Yolo
+from neat_bridge.transforms.recognising import flatten
+
+_VERSION = 1
+
+
+class _Program(Protocol):
+    def call(self, inputs: tuple[Any, ...]) -> Any: ...
+    def with_meta(self, frame: Any, /) -> tuple[Any, Any]: ...
+    def explain(self) -> list[tuple[int | None, str]]: ...
+
+
+class DropIn:
+    """Stands in for another library's preprocessing, and gives its values.
+
+    `from_torchvision`, `from_timm`, `from_huggingface` and `yolo` each return one; it is not built
+    directly. It never changes, so threads can share one, and it can be pickled if its original can.
+    """
+
+    def __init__(self, source: str, config: Any, threads: int | None) -> None:
+        if not isinstance(source, str) or source not in _SOURCES:
+            raise BridgeValueError(f"source is {source!r}. Use one of {', '.join(_SOURCES)}.")
+        self._source = source
+        self._threads = None if threads is None else as_int(threads, "threads", 1)
+        self._config, self._program = _SOURCES[source](config, self._threads)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Transform what the original takes, or any labelled frame.
+
+        Args:
+            *inputs: One image. The steps of a torchvision v2 pipeline also take a sample of
+                several parts, such as an image and its boxes.
+
+        Returns:
+            What the original gives: as a rule, a CHW `torch.Tensor`.
+        """
+        if not inputs:
+            raise BridgeTypeError("The transform was called with nothing. Pass an image.")
+        return self._program.call(inputs)
+
+    def with_meta(self, frame: Any) -> tuple[Any, Any]:
+        """Transform one image, and tell where its pixels went.
+
+        Returns:
+            The result, and a `PreprocessRuntimeMeta` that maps its coordinates back to the image,
+            random crops and flips included. torch's `default_collate` takes the pair.
+
+        Raises:
+            BridgeValueError: A step may move pixels in a way that is not known, as a rotation or
+                a function of the caller's own may.
+        """
+        return self._program.with_meta(frame)
+
+    def explain(self) -> str:
+        """Return a line for each step, which says in which pass it is fused, if in any."""
+        rows = self._program.explain()
+        passes = len({number for number, _ in rows} - {None})
+        fused = sum(number is not None for number, _ in rows)
+        heading = (
+            f"{self._source}: {fused} of {len(rows)} steps fused, in {passes} "
+            f"{'pass' if passes == 1 else 'passes'}, given 8-bit RGB"
+        )
+        lines = [f"  {f'pass {n}' if n else 'not fused':<9}  {step}" for n, step in rows]
+        return "\n".join([heading, *lines])
+
+    def __repr__(self) -> str:
+        return f"<DropIn {self.explain()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        settings = {"source": self._source, "config": self._config, "threads": self._threads}
+        return {"version": _VERSION, **settings}
+
+    def __setstate__(self, state: Any) -> None:
+        restore(self, state, _VERSION)
+
+
+def from_torchvision(transform: Any, *, threads: int | None = None) -> DropIn:
+    """Stand in for a torchvision transform.
+
+    Resizes, crops, constant padding, horizontal flips, the change to a tensor, casts and
+    normalisation are fused. The same torch seed gives the original's crops and flips. Any other
+    step runs in its place, on the type that it would have had.
+
+    Args:
+        transform: A v1 or v2 `Compose`, one transform, an `nn.Sequential` of them, or
+            `weights.transforms()`. The settings of fused steps are read now, once.
+        threads: The most threads that one pass uses. None means the cores available, and 1 in a
+            DataLoader's worker.
+    """
+    return DropIn("torchvision", transform, threads)
+
+
+def from_timm(config: Any, *, threads: int | None = None) -> DropIn:
+    """Stand in for `timm.data.create_transform(**config)`. This needs timm.
+
+    Args:
+        config: A data config, as `timm.data.resolve_model_data_config` gives, with any further
+            keywords of `create_transform`. Or a timm model, its `pretrained_cfg`, or the path of
+            its `config.json` or of that file's folder.
+        threads: As in `from_torchvision`.
+    """
+    return DropIn("timm", config, threads)
+
+
+def from_huggingface(
+    path_or_dict: str | os.PathLike[str] | Mapping[str, Any] | Any, *, threads: int | None = None
+) -> DropIn:
+    """Stand in for a Hugging Face image processor, and give its `pixel_values`.
+
+    The processors are those of ViT, ConvNeXt and ResNet, DINOv2 and BiT, CLIP, and DETR. One image
+    gives CHW, and a list gives NCHW. This needs no transformers, and downloads nothing.
+
+    Args:
+        path_or_dict: A `preprocessor_config.json`, its folder, its settings, or the processor.
+        threads: As in `from_torchvision`.
+
+    Raises:
+        BridgeValueError: The processor's type, or one of its settings, cannot be reproduced. The
+            message names it.
+    """
+    return DropIn("huggingface", path_or_dict, threads)
+
+
+def yolo(
+    size: int | Sequence[int] = 640, stride: int | None = None, *, threads: int | None = None
+) -> DropIn:
+    """Stand in for Ultralytics' letterbox: a BGR array in, and RGB from 0 to 1 out.
+
+    One image gives CHW, and a list gives NCHW.
+
+    Args:
+        size: (height, width), or one int for a square.
+        stride: Pad only to the smallest rectangle that a model of this stride takes.
+        threads: As in `from_torchvision`.
+    """
+    return DropIn("yolo", {"size": size, "stride": stride}, threads)
+
+
+# Each reads a configuration, and returns what a pickle keeps of it beside the program.
+def _torchvision(config: Any, threads: int | None) -> tuple[Any, _Program]:
+    require("torchvision.tv_tensors")
+    if isinstance(config.func if isinstance(config, functools.partial) else config, type):
+        raise BridgeTypeError(
+            f"{config!r:.200} makes a transform, and is none itself. Call it first, as in "
+            "weights.transforms()."
+        )
+    transforms = list(flatten(config))
+    return transforms, Chain(transforms, threads)
+
+
+def _timm(config: Any, threads: int | None) -> tuple[Any, _Program]:
+    settings = timm_config.read_settings(config)
+    return settings, Chain(list(flatten(timm_config.build(settings))), threads)
+
+
+def _huggingface(config: Any, threads: int | None) -> tuple[Any, _Program]:
+    settings = huggingface_config.read_settings(config)
+    return settings, Processor(settings, threads)
+
+
+def _yolo(config: Any, threads: int | None) -> tuple[Any, _Program]:
+    rule = Letterbox(**as_instance(config, dict, "The configuration"))
+    return {"size": rule.size, "stride": rule.stride}, Yolo(rule, threads)
+
+
+_SOURCES: dict[str, Callable[[Any, int | None], tuple[Any, _Program]]] = {
+    "torchvision": _torchvision,
+    "timm": _timm,
+    "huggingface": _huggingface,
+    "yolo": _yolo,
+}
