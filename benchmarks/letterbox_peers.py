@@ -53,13 +53,14 @@ def hand_tuned(size: tuple[int, int]) -> Peer:
     out = np.full((3, SIDE, SIDE), PAD / 255, np.float32)
     windows = list(out[::-1, top : top + height, left : left + width])
     small, planes = np.empty((height, width, 3), np.uint8), np.empty((3, height, width), np.uint8)
-    channels, scale = list(planes), np.float32(1 / 255)
+    channels = list(planes)
 
     def run(frame: np.ndarray) -> np.ndarray:
         same = frame.shape == small.shape
         cv2.split(frame if same else cv2.resize(frame, (width, height), small), channels)
         for channel, window in zip(channels, windows, strict=True):
-            np.multiply(channel, scale, out=window)
+            # The fastest scaled cast of those that NumPy, OpenCV and torch offer.
+            cv2.addWeighted(channel, 1 / 255, channel, 0, 0, window, cv2.CV_32F)
         return out
 
     return run

@@ -174,9 +174,9 @@ def growth() -> Table:
         rows.append([name, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.1f}x", *extra])
     method = (
         f"The same letterbox from 1080p, and from {_label(LARGE)}, which has ten times the pixels. "
-        "Memory is the rise in a fresh process's peak resident size during one call, so it includes "
-        f"the kernels' scratch. The result's own {OUT_BYTES / 1e6:.1f} MB is taken off. The target "
-        "is under 1 MB."
+        "Memory is the rise in a fresh process's peak resident size during one call, so it "
+        f"includes the kernels' scratch. The result's own {OUT_BYTES / 1e6:.1f} MB is taken off. "
+        "The target is under 1 MB."
     )
     headings = ["source", "1080p (µs)", "ten times (µs)", "growth", "1080p (MB)", "ten times (MB)"]
     return Table("Time and memory as the frame grows", method, headings, rows)
@@ -225,10 +225,10 @@ def run() -> list[Table]:
             "Letterbox from BGR",
             f"![Letterbox times](img/{CHART.name})\n\n"
             "A BGR frame becomes a new 640x640 float32 RGB CHW tensor. Our time includes "
-            "`from_cv_mat` and `to_torch`. The usual code is `resize`, `copyMakeBorder`, a reversal "
-            "and transpose, `ascontiguousarray` and `float() / 255`. Each peer is first checked to "
-            "give the same picture (kornia-rs leaves the channels in BGR order, and is not charged for "
-            f"a swap). Each turn goes through {FRAMES} different frames. The floor "
+            "`from_cv_mat` and `to_torch`. The usual code is `resize`, `copyMakeBorder`, a "
+            "reversal and transpose, `ascontiguousarray` and `float() / 255`. Each peer is first "
+            "checked to give the same picture (kornia-rs leaves the channels in BGR order, and is "
+            f"not charged for a swap). Each turn goes through {FRAMES} different frames. The floor "
             "reads the source rows that have any weight and writes the output, with no arithmetic. "
             "Both targets are 3x.",
             bgr,
@@ -237,9 +237,9 @@ def run() -> list[Table]:
         ),
         comparison(
             "Letterbox from BGR into a kept output",
-            "Hand-tuned OpenCV resizes into a kept buffer, splits it, and casts each channel into an "
-            "output that was padded once, beforehand. `Preprocess` and the floor write the padding "
-            "on every call. The target is 1.7x.",
+            "Hand-tuned OpenCV resizes into a kept buffer, splits it, and casts each channel "
+            "into an output that was padded once, beforehand. `Preprocess` and the floor write the "
+            "padding on every call. The target is 1.7x.",
             bgr,
             "Preprocess, out=",
             {"against hand-tuned": ("hand-tuned",)},

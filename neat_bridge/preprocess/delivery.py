@@ -17,7 +17,7 @@ from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.layout import C
 from neat_bridge.model.semantic import Semantic, TessSpec
 from neat_bridge.ops.copying import copy_into
-from neat_bridge.ops.tiling import _regions, tessellate_step
+from neat_bridge.ops.tiling import tessellate_step, tile_into
 from neat_bridge.pixels.specs import Levels
 from neat_bridge.preprocess.plans import Plan
 
@@ -92,12 +92,6 @@ def _send(result: Placed, source: Placed) -> Placed:
         return copy_into(result, source)
     # This queues on the current stream. torch keeps the pinned block from reuse until it has run.
     result.tensor(write=True).copy_(source.tensor(), non_blocking=True)
-    return result
-
-
-def tile_into(result: Placed, source: Placed) -> Placed:
-    for plain, tiled in _regions(source, result):
-        copy_into(tiled, plain)
     return result
 
 

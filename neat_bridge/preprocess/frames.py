@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,12 @@ from neat_bridge.tensor import Tensor
 
 OPERATION = "Preprocess"
 _HWC = TensorLayout.HWC.axes
-_UINT8 = TensorDType.UInt8
+_TO_HWC = {
+    _HWC: np.asarray,
+    TensorLayout.HW.axes: np.atleast_3d,
+    TensorLayout.CHW.axes: methodcaller("transpose", 1, 2, 0),
+}
+_UINT8, _UNKNOWN = TensorDType.UInt8, PixelFormat.UNKNOWN
 
 
 class Frame(NamedTuple):
@@ -37,22 +43,20 @@ class Frame(NamedTuple):
     Attributes:
         form: What a plan needs to know.
         desc: What the trace shows.
-        placed: Its memory, if that can be read where it lies.
-        load: Otherwise, the traced import to run once the whole call has been approved.
+        memory: What was given, as an ndarray or a `Placed`; None if it cannot be read in place.
+        image: Its planes, if they are at hand.
+        load: Without `memory`, the traced import to run once the whole call has been approved.
     """
 
     form: Form
     desc: Description
-    placed: Placed | None
-    load: Callable[[], Placed] | None = None
+    memory: Any
+    image: Image | None = None
+    load: Any = None
 
-    def image(self) -> Image:
-        """Return the planes."""
-        placed = self.placed or self.load()  # type: ignore[misc]
-        desc = placed.desc
-        if desc.axes == _HWC and desc.dtype.in_numpy and desc.shape[2] != 2 and placed.on_host:
-            return Image(self.form.fmt, (placed.array(),))
-        return image_of(placed)
+    def planes(self) -> Image:
+        """Return the planes, mapping or importing them if need be."""
+        return self.image or image_of(self.memory or self.load())
 
 
 def read_frame(frame: Any, fmt: PixelFormat | None) -> Frame:
@@ -108,14 +112,23 @@ def _no_frame(value: Any) -> BridgeTypeError:
 
 
 def _of_placed(placed: Placed, fmt: PixelFormat | None) -> Frame:
-    if placed.desc.semantic.image is None and fmt is not None:
-        placed = placed.viewed(relabelled(placed.desc, fmt=fmt))
-    return Frame(_form_of(placed.desc), placed.desc, placed)
+    desc = placed.desc
+    if desc.semantic.image is None and fmt is not None:
+        desc = relabelled(desc, fmt=fmt)
+        placed = placed.viewed(desc)
+    form = _form_of(desc)
+    # Nothing is mapped before the gate has spoken.
+    if not placed.on_host or placed.storage.map_fn:
+        return Frame(form, desc, placed)
+    if desc.axes == _HWC and desc.shape[2] != 2 and desc.dtype.in_numpy:
+        return Frame(form, desc, placed, Image(form.fmt, (placed.array(),)))
+    return Frame(form, desc, placed, image_of(placed) if form.dtype is _UINT8 else None)
 
 
 def _form_of(desc: Description) -> Form:
-    require_format(desc, OPERATION)
     fmt, dtype, shape, axes = desc.fmt, desc.dtype, desc.shape, desc.axes
+    if fmt is _UNKNOWN or desc.semantic.tess:
+        require_format(desc, OPERATION)
     height, width = shape[axes.index(H)], shape[axes.index(W)]
     if len(axes) != 2 + (C in axes):
         remedy = "Index one frame out of it, or call batch()"
@@ -126,7 +139,7 @@ def _form_of(desc: Description) -> Form:
     elif dtype is not _UINT8 and not (dtype.is_float or dtype.is_integer):
         remedy = "Give it an integer or float dtype, as in to('uint8')"
     else:
-        return Form(height, width, fmt, _UINT8 if fmt.traits.is_yuv else dtype, desc.device)
+        return Form(height, width, fmt, _UINT8 if desc.planes else dtype, desc.device)
     raise BridgeValueError(f"Preprocess cannot take {desc}. {remedy}.")
 
 
@@ -134,15 +147,27 @@ def _of_pil(image: Any) -> Frame:
     if (placed := pillow.view(image)) is not None:
         return _of_placed(placed, None)
     desc = pillow.describe_image(image)
-    return Frame(_form_of(desc), desc, None, lambda: decoded.from_pil(image, OPERATION))
+    return Frame(_form_of(desc), desc, None, None, partial(decoded.from_pil, image, OPERATION))
+
+
+def host_array(tensor: Any) -> np.ndarray[Any, Any] | None:
+    """Return a torch tensor as an ndarray, for the length of one call, if torch gives one."""
+    try:
+        return None if tensor.requires_grad else tensor.numpy()
+    except (RuntimeError, TypeError):
+        return None
 
 
 def _of_torch(tensor: Any, fmt: PixelFormat) -> Frame:
+    array = host_array(tensor)
+    # A shape that fits both CHW and HWC needs a layout, which the slower way asks for.
+    if array is not None and array.ndim == 3 and array.shape[0] != array.shape[2]:
+        return _of_array(array, fmt)
     found = _of_placed(torch_tensors.wrap(tensor), fmt)
     if not torch_tensors.is_lazy(tensor):
         return found
     load = partial(imports.from_torch, tensor, None, fmt, None, OPERATION)
-    return Frame(found.form, found.desc, None, load)
+    return Frame(found.form, found.desc, None, None, load)
 
 
 def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
@@ -150,21 +175,27 @@ def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
         array = numpy_arrays.as_array(array, OPERATION)
     dtype, shape, viewable = array.dtype, array.shape, opencv.has_view(array, fmt)
     strides = array.strides if viewable else packed_strides(shape, dtype.itemsize)
-    form, desc, ready = _describe_array(dtype, shape, strides, array.flags.writeable, fmt)
+    form, desc, ready, to_hwc = _describe_array(dtype, shape, strides, array.flags.writeable, fmt)
+    if viewable and to_hwc:
+        return Frame(form, desc, array, Image(fmt, (to_hwc(array),)))
     if viewable:
-        return Frame(form, desc, numpy_arrays.place(array, desc, ready))
+        placed = numpy_arrays.place(array, desc, ready)
+        return Frame(form, desc, placed, image_of(placed))
     if desc.planes:
         load = partial(imports.from_cv_mat, array, fmt, "auto", None, OPERATION)
     else:
         load = partial(imports.from_numpy, array, layout_of(desc.axes), fmt, None, OPERATION)
-    return Frame(form, desc, None, load)
+    return Frame(form, desc, None, None, load)
 
 
 @cached_within_limits(256)
 def _describe_array(
     dtype: np.dtype[Any], shape: Ints, strides: Ints, writable: bool, fmt: PixelFormat
-) -> tuple[Form, Description, bool]:
-    """Describe a bare array as OpenCV would, or as CHW if only its first axis fits the format."""
+) -> tuple[Form, Description, bool, Any]:
+    """Describe a bare array as OpenCV would, or as CHW if only its first axis fits the format.
+
+    The last item turns an RGB or grey array into its (height, width, channels) plane.
+    """
     if len(shape) == 3 and shape[0] == fmt.traits.channels != shape[2]:
         desc, ready = numpy_arrays.describe_array(
             dtype, shape, strides, writable, TensorLayout.CHW, fmt
@@ -176,4 +207,4 @@ def _describe_array(
             f"The frame has the shape {shape}. Pass (height, width, channels) or (height, width); "
             "several frames go to batch()."
         )
-    return _form_of(desc), desc, ready
+    return _form_of(desc), desc, ready, None if fmt.traits.is_yuv else _TO_HWC[desc.axes]

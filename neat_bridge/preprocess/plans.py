@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.model.description import Description
@@ -22,6 +22,7 @@ from neat_bridge.preprocess.resize import Placement, Resize
 
 CACHED_PLANS = 256
 _NO_RESIZE = Resize()
+_BLANK = vars(PreprocessRuntimeMeta())
 _LABELS = {fmt: fmt.label for fmt in PixelFormat}
 
 
@@ -36,11 +37,14 @@ class Form(NamedTuple):
 
 
 class Output(NamedTuple):
-    """What every frame with one size of result shares. `desc` has no meta."""
+    """What every frame with one size of result shares.
+
+    `desc` has no meta. `settings` has the meta's fields, right where no frame changes them.
+    """
 
     levels: Levels
     desc: Description
-    normalize: bool
+    settings: dict[str, Any]
 
 
 class Plan(NamedTuple):
@@ -59,10 +63,14 @@ class Plan(NamedTuple):
 def plan(recipe: Recipe, form: Form, roi: Box | None, flip: bool) -> Plan:
     """Plan one frame. An empty `roi` gives padding, under a rule that has a fixed size."""
     placement = place(recipe, form, roi, flip)
-    levels, desc, _ = output(recipe, form, placement)
-    meta = meta_of(recipe, form, placement)
-    semantic = Semantic(desc.semantic.image, quant=recipe.quant, preprocess=meta)
-    return Plan(placement.geometry, levels, desc._replace(semantic=semantic), form.dtype)
+    levels, desc, settings = output(recipe, form, placement)
+    # Semantic's own checks and `_replace` would cost as much as the rest of a plan.
+    semantic = object.__new__(Semantic)
+    vars(semantic).update(vars(desc.semantic), preprocess=_meta(settings, form, placement))
+    desc = Description(
+        desc.dtype, desc.shape, desc.strides, 0, desc.axes, semantic, device=desc.device
+    )
+    return Plan(placement.geometry, levels, desc, form.dtype)
 
 
 def place(recipe: Recipe, form: Form, roi: Box | None, flip: bool) -> Placement:
@@ -100,46 +108,35 @@ def _output(
     shape = (recipe.channels, height, width) if planar else (height, width, recipe.channels)
     semantic = Semantic(ImageSpec(recipe.color), quant=recipe.quant)
     desc = describe(recipe.dtype, shape, device=on, layout=recipe.layout, semantic=semantic)
-    normalize = recipe.scale_for(dtype) != 1 or any(recipe.mean) or set(recipe.std) != {1}
-    return Output(recipe.levels(dtype, pad), desc, normalize)
+    settings = _BLANK | {
+        "color_out": _LABELS[recipe.color],
+        "axis_perm": (2, 0, 1) if planar else (),
+        "normalize": recipe.scale_for(dtype) != 1 or any(recipe.mean) or set(recipe.std) != {1},
+        "quantize": recipe.quant is not None,
+        "tessellate": recipe.tess is not None,
+    }
+    return Output(recipe.levels(dtype, pad), desc, settings)
 
 
 def meta_of(recipe: Recipe, form: Form, placement: Placement) -> PreprocessRuntimeMeta:
     """Describe what a placement does to a frame."""
+    return _meta(output(recipe, form, placement).settings, form, placement)
+
+
+def _meta(settings: dict[str, Any], form: Form, placement: Placement) -> PreprocessRuntimeMeta:
     height, width, (rows, columns, _, flip, _), mode, _ = placement
-    scale_x, offset_x = _line(columns, flip)
-    scale_y, offset_y = _line(rows, False)
-    return trusted_meta(
-        {
-            "original_width": form.width,
-            "original_height": form.height,
-            "resized_width": columns.count,
-            "resized_height": rows.count,
-            "scaled_width": columns.resized,
-            "scaled_height": rows.resized,
-            "pad_left": columns.offset,
-            "pad_right": width - columns.offset - columns.count,
-            "pad_top": rows.offset,
-            "pad_bottom": height - rows.offset - rows.count,
-            "resize_mode": mode,
-            "color_in": _LABELS[form.fmt],
-            "color_out": _LABELS[recipe.color],
-            "axis_perm": (2, 0, 1) if recipe.layout is TensorLayout.CHW else (),
-            "normalize": output(recipe, form, placement).normalize,
-            "quantize": recipe.quant is not None,
-            "tessellate": recipe.tess is not None,
-            "affine_m00": scale_x,
-            "affine_m01": 0.0,
-            "affine_m02": offset_x,
-            "affine_m10": 0.0,
-            "affine_m11": scale_y,
-            "affine_m12": offset_y,
-            "affine_scale_x": scale_x,
-            "affine_scale_y": scale_y,
-            "affine_offset_x": offset_x,
-            "affine_offset_y": offset_y,
-        }
-    )
+    meta = settings.copy()
+    meta["resize_mode"], meta["color_in"] = mode, _LABELS[form.fmt]
+    meta["original_height"], meta["original_width"] = form.height, form.width
+    meta["resized_height"], meta["resized_width"] = rows.count, columns.count
+    meta["scaled_height"], meta["scaled_width"] = rows.resized, columns.resized
+    meta["pad_top"], meta["pad_bottom"] = rows.offset, height - rows.offset - rows.count
+    meta["pad_left"], meta["pad_right"] = columns.offset, width - columns.offset - columns.count
+    meta["affine_m00"], meta["affine_m02"] = across = _line(columns, flip)
+    meta["affine_m11"], meta["affine_m12"] = down = _line(rows, False)
+    meta["affine_scale_x"], meta["affine_offset_x"] = across
+    meta["affine_scale_y"], meta["affine_offset_y"] = down
+    return trusted_meta(meta)
 
 
 def _line(axis: Axis, flip: bool) -> tuple[float, float]:
@@ -158,8 +155,8 @@ def batch_description(recipe: Recipe, plans: Sequence[Plan], item: Description) 
                 f"Item {index} of the batch would be {each.desc}, and item 0 {item}. Use frames on "
                 "one device, and a resize with one size of result, such as Stretch."
             )
-    metas = tuple(each.desc.semantic.preprocess for each in plans)
-    semantic = Semantic(item.semantic.image, quant=recipe.batch_quant(), preprocess_batch=metas)  # type: ignore[arg-type]
+    metas = tuple(filter(None, (each.desc.semantic.preprocess for each in plans)))
+    semantic = Semantic(item.semantic.image, quant=recipe.batch_quant(), preprocess_batch=metas)
     return item._replace(
         shape=(len(plans), *item.shape),
         strides=(item.nbytes, *item.strides),

@@ -43,7 +43,7 @@ def yuv_to_rgb(image: Image, codes: Any) -> Any:
     """Return the levels of (..., 3) codes in the image's colour space."""
     bits = image.fmt.traits.bits
     y, u, v = codes.unbind(-1)
-    y = y.clamp(min=matrices.black_level(image.color_space, bits))
+    y = y.clamp(min=matrices.luma_floor(image.color_space, bits))
     channels = [mix((y, u, v), row) for row in matrices.yuv_to_rgb(image.color_space, bits)]
     return torch.stack(channels, -1).clamp_(0, 255)
 
