@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def as_size(value: Any, name: str) -> tuple[int, int]:
 
 def as_per_channel(value: Any, name: str) -> tuple[float, ...]:
     """Return one finite number, or three."""
-    items = _listed(value)
+    items = _listed(value.reshape(-1) if _is_array(value) else value)
     if len(items) not in (1, 3):
         raise BridgeValueError(f"{name} is {value!r}. Pass one number, or one per channel.")
     return tuple(as_finite(item, name) for item in items)
@@ -43,7 +44,7 @@ def as_per_channel(value: Any, name: str) -> tuple[float, ...]:
 
 def as_flag(value: Any, name: str) -> bool:
     """Return a boolean. Strings and None are refused, since "false" would count as true."""
-    if isinstance(value, numbers.Integral) or getattr(value, "shape", None) == ():
+    if isinstance(value, numbers.Integral) or getattr(value, "shape", None) in ((), (1,)):
         return bool(value)
     raise BridgeTypeError(f"{name} is {value!r}. Pass True or False.")
 
@@ -77,7 +78,7 @@ def as_boxes(value: Any, height: int, width: int) -> list[Box]:
     """Return a detector's (n, 4 or more) boxes, rounded outward and clipped. Some may be empty."""
     try:
         rows = value.tolist() if hasattr(value, "tolist") else np.asarray(value).tolist()
-        corners = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in rows]
+        corners = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in _listed(rows)]
         return [_outward(box, height, width) for box in corners]
     except (TypeError, ValueError, RuntimeError):
         shape = getattr(value, "shape", None)
@@ -99,13 +100,18 @@ def one_each(values: Any, count: int, name: str, default: Any) -> Sequence[Any]:
     """Return one of `values` per frame of a batch."""
     if values is None:
         return [default] * count
-    items = _listed(values)
+    # An endless iterator, such as itertools.repeat(True), gives as many as are needed.
+    items = list(islice(values, count)) if isinstance(values, Iterator) else _listed(values)
     if len(items) != count:
         raise BridgeValueError(f"{name} has {len(items)} items for {count} frames. Pass one each.")
     return items
 
 
 def _listed(value: Any) -> Sequence[Any]:
-    if isinstance(value, np.ndarray) or is_instance(value, "torch", "Tensor"):
+    if _is_array(value):
         value = value.tolist()
     return value if isinstance(value, (list, tuple)) else [value]
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_instance(value, "torch", "Tensor")

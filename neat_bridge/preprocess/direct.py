@@ -12,17 +12,30 @@ from __future__ import annotations
 
 from typing import Any
 
-from neat_bridge.preprocess.frames import Frame, read_frame
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.conversion.gate import convert
+from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.memory.host import aligned_bytes
+from neat_bridge.preprocess.frames import OPERATION, Frame, read_frame
 from neat_bridge.preprocess.plans import Plan, meta_of, output
 from neat_bridge.preprocess.recipe import Recipe
 from neat_bridge.preprocess.resize import Placement
-from neat_bridge.preprocess.running import run
+from neat_bridge.preprocess.running import fill, run
 
 __all__ = ["Frame", "Placement", "Recipe", "meta_of", "read_frame", "to_torch"]
+
+_CONVERT = ConversionKind.Convert
 
 
 def to_torch(recipe: Recipe, frame: Frame, placement: Placement) -> Any:
     """Run one placement through the gate, as one Convert, and return a new torch tensor."""
     levels, desc, _ = output(recipe, frame.form, placement)
     plan = Plan(placement.geometry, levels, desc, frame.form.dtype)
-    return run(recipe, (frame,), (plan,), desc).tensor(write=True)
+    if frame.image is None or recipe.device or recipe.tess or not desc.dtype.in_numpy:
+        return run(recipe, (frame,), (plan,), desc).tensor(write=True)
+    with convert(_CONVERT, OPERATION, frame.desc, desc):
+        pixels: Any = np.ndarray(desc.shape, desc.dtype.carrier, aligned_bytes(desc.nbytes))
+        fill(pixels, (frame.image,), (plan,), recipe)
+    return torch.from_numpy(pixels)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import partial
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neat_bridge._lazy import is_instance
-from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.errors import BridgeTypeError, BridgeValueError, LimitError
 from neat_bridge.interop import numpy_arrays, opencv, pillow, pyav, torch_tensors
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
@@ -20,20 +19,16 @@ from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.labelling import relabelled
 from neat_bridge.model.layout import C, H, N, TensorLayout, W, layout_of
 from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.strides import Ints, packed_strides
+from neat_bridge.model.strides import Ints, is_packed, packed_strides
 from neat_bridge.ops import decoded, imports
 from neat_bridge.ops.images import frames_of, image_of, require_format
 from neat_bridge.pixels.specs import Image
+from neat_bridge.preprocess.cuts import Cut, cut_for
 from neat_bridge.preprocess.plans import Form
 from neat_bridge.tensor import Tensor
 
 OPERATION = "Preprocess"
 _HWC = TensorLayout.HWC.axes
-_TO_HWC = {
-    _HWC: np.asarray,
-    TensorLayout.HW.axes: np.atleast_3d,
-    TensorLayout.CHW.axes: methodcaller("transpose", 1, 2, 0),
-}
 _UINT8, _UNKNOWN = TensorDType.UInt8, PixelFormat.UNKNOWN
 
 
@@ -114,7 +109,7 @@ def _no_frame(value: Any) -> BridgeTypeError:
 def _of_placed(placed: Placed, fmt: PixelFormat | None) -> Frame:
     desc = placed.desc
     if desc.semantic.image is None and fmt is not None:
-        desc = relabelled(desc, fmt=fmt)
+        desc = _in_format(desc, fmt)
         placed = placed.viewed(desc)
     form = _form_of(desc)
     # Nothing is mapped before the gate has spoken.
@@ -123,6 +118,18 @@ def _of_placed(placed: Placed, fmt: PixelFormat | None) -> Frame:
     if desc.axes == _HWC and desc.shape[2] != 2 and desc.dtype.in_numpy:
         return Frame(form, desc, placed, Image(form.fmt, (placed.array(),)))
     return Frame(form, desc, placed, image_of(placed) if form.dtype is _UINT8 else None)
+
+
+def _in_format(desc: Description, fmt: PixelFormat) -> Description:
+    try:
+        return relabelled(desc, fmt=fmt)
+    except BridgeValueError as error:
+        if desc.axes or isinstance(error, LimitError):
+            raise
+    raise BridgeValueError(
+        f"{desc} fits no layout of {fmt.name}, or more than one. Say what it is, as in "
+        "nb.Tensor.from_torch(x, layout='chw', fmt='rgb')."
+    )
 
 
 def _form_of(desc: Description) -> Form:
@@ -175,9 +182,9 @@ def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
         array = numpy_arrays.as_array(array, OPERATION)
     dtype, shape, viewable = array.dtype, array.shape, opencv.has_view(array, fmt)
     strides = array.strides if viewable else packed_strides(shape, dtype.itemsize)
-    form, desc, ready, to_hwc = _describe_array(dtype, shape, strides, array.flags.writeable, fmt)
-    if viewable and to_hwc:
-        return Frame(form, desc, array, Image(fmt, (to_hwc(array),)))
+    form, desc, ready, cut = _describe_array(dtype, shape, strides, array.flags.writeable, fmt)
+    if viewable and cut:
+        return Frame(form, desc, array, Image(fmt, cut(array)))
     if viewable:
         placed = numpy_arrays.place(array, desc, ready)
         return Frame(form, desc, placed, image_of(placed))
@@ -191,11 +198,8 @@ def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
 @cached_within_limits(256)
 def _describe_array(
     dtype: np.dtype[Any], shape: Ints, strides: Ints, writable: bool, fmt: PixelFormat
-) -> tuple[Form, Description, bool, Any]:
-    """Describe a bare array as OpenCV would, or as CHW if only its first axis fits the format.
-
-    The last item turns an RGB or grey array into its (height, width, channels) plane.
-    """
+) -> tuple[Form, Description, bool, Cut | None]:
+    """Describe a bare array as OpenCV would, or as CHW if only its first axis fits the format."""
     if len(shape) == 3 and shape[0] == fmt.traits.channels != shape[2]:
         desc, ready = numpy_arrays.describe_array(
             dtype, shape, strides, writable, TensorLayout.CHW, fmt
@@ -207,4 +211,4 @@ def _describe_array(
             f"The frame has the shape {shape}. Pass (height, width, channels) or (height, width); "
             "several frames go to batch()."
         )
-    return _form_of(desc), desc, ready, None if fmt.traits.is_yuv else _TO_HWC[desc.axes]
+    return _form_of(desc), desc, ready, cut_for(desc, is_packed(shape, strides, dtype.itemsize))

@@ -12,12 +12,14 @@ from neat_bridge._lazy import is_instance, torch
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.memory.placed import Placed
 from neat_bridge.model.device import Device
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.labelling import describe
 from neat_bridge.model.layout import UNLABELLED, H, W
 from neat_bridge.model.meta import PreprocessRuntimeMeta
 from neat_bridge.model.parsing import as_instance
+from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.preprocess.arguments import as_choice
 from neat_bridge.tensor import Tensor
 
@@ -43,7 +45,7 @@ def mask_to_original(
         A new array of the mask's dtype: a torch tensor for a torch tensor, otherwise NumPy's.
     """
     as_instance(meta, PreprocessRuntimeMeta, "meta")
-    mask = mask.to_numpy() if isinstance(mask, Tensor) else mask
+    mask = _bare(mask._placed) if isinstance(mask, Tensor) else mask
     in_torch = is_instance(mask, "torch", "Tensor")
     dtype = _check(mask, meta, in_torch)
     linear, fill = _is_linear(interpolation, dtype), _as_fill(fill, dtype)
@@ -56,9 +58,20 @@ def mask_to_original(
     return result
 
 
+def _bare(mask: Placed) -> Any:
+    mask.desc.require_dense("mask_to_original")
+    return (
+        mask.array()
+        if mask.desc.dtype.in_numpy and not mask.on_torch_device
+        else readable_tensor(mask)
+    )
+
+
 def _check(mask: Any, meta: PreprocessRuntimeMeta, in_torch: bool) -> TensorDType:
     if not in_torch and not isinstance(mask, np.ndarray):
         raise BridgeTypeError(f"mask is a {type(mask).__name__}. Pass an ndarray or a tensor.")
+    if in_torch and mask.layout is not torch.strided:
+        raise BridgeTypeError(f"mask has the layout {mask.layout}. Call to_dense() first.")
     if mask.ndim < 2 or 0 in mask.shape[-2:]:
         raise BridgeValueError(
             f"mask has the shape {tuple(mask.shape)}. Pass (..., height, width), with no side of 0."
@@ -124,7 +137,9 @@ def _lookup(
     last = max(first, math.ceil((pad + picture) * ratio - 1e-9) - 1)
     at = np.clip(at - 0.5 if linear else np.floor(at), first, last)
     span = slice(seen[0], seen[-1] + 1) if seen.size else slice(0, 0)
-    return _Lookup(span, np.floor(at).astype(np.int64), np.ceil(at).astype(np.int64), at % 1)
+    # On a pixel, both neighbours are that pixel. A share of 0 would turn an infinite logit to NaN.
+    share = np.where(at % 1, at % 1, 0.5)
+    return _Lookup(span, np.floor(at).astype(np.int64), np.ceil(at).astype(np.int64), share)
 
 
 def _paint(result: Any, mask: Any, meta: PreprocessRuntimeMeta, linear: bool) -> None:
@@ -147,7 +162,7 @@ def _paint(result: Any, mask: Any, meta: PreprocessRuntimeMeta, linear: bool) ->
 
 
 def _blend(before: Any, after: Any, share: Array) -> Any:
-    weight: Any = share if before.dtype.itemsize > 4 else share.astype(np.float32)
+    weights: Any = np.array([1 - share, share], "f8" if before.dtype.itemsize > 4 else "f4")
     if not isinstance(before, np.ndarray):
-        weight = torch.from_numpy(weight).to(before.device)
-    return before * (1 - weight) + after * weight
+        weights = torch.from_numpy(weights).to(before.device)
+    return before * weights[0] + after * weights[1]

@@ -65,6 +65,12 @@ class Recipe:
         )
         if not all(self.std):
             raise BridgeValueError(f"std is {self.std}, and pixels are divided by it. Pass no 0.")
+        unshifted = self.scale is None and not any(self.mean) and set(self.std) == {1}
+        if self.dtype is TensorDType.Int8 and self.quant is None and unshifted:
+            raise BridgeValueError(
+                "dtype is 'int8', which would cut off every level above 127. Add "
+                "quant=nb.QuantSpec(1 / 255, -128), or mean=128."
+            )
         if self.quant is not None:
             self._check_quant(as_instance(self.quant, QuantSpec, "quant"))
         self.levels(TensorDType.UInt8, self.resize.pad() if self.resize else (0.0,))

@@ -45,7 +45,7 @@ def run(
     images = [frame.image or frame.planes() for frame in frames]
     with gate:
         result = result or allocate(target)
-        _fill(_writable(result) if pixels is None else pixels, images, plans, recipe)
+        fill(_writable(result) if pixels is None else pixels, images, plans, recipe)
     return result
 
 
@@ -64,7 +64,7 @@ def _run_in_stages(
     images = [frame.planes() for frame in frames]
     with gate:
         result = delivery.staging(stages[0])
-        _fill(_writable(result), images, plans, recipe)
+        fill(_writable(result), images, plans, recipe)
     for stage in stages:
         with convert(stage.kind, OPERATION, stage.source, stage.target):
             into = last if last and stage is stages[-1] else allocate(stage.target)
@@ -80,7 +80,8 @@ def _writable(result: Placed) -> Any:
     return result.tensor(write=True) if result.on_torch_device else result.array(write=True)
 
 
-def _fill(pixels: Any, images: list[Image], plans: Sequence[Plan], recipe: Recipe) -> None:
+def fill(pixels: Any, images: Sequence[Image], plans: Sequence[Plan], recipe: Recipe) -> None:
+    """Write the result's array or torch tensor. The caller has been through the gate."""
     if recipe.layout is _HWC:
         pixels = pixels.swapaxes(-1, -3).swapaxes(-1, -2)
     threads = recipe.threads or default_threads()

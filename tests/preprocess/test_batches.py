@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -63,3 +65,11 @@ def test_an_empty_box_gives_padding(frame):
 def test_no_boxes_and_no_frames_give_an_empty_batch(none):
     pre = nb.Preprocess(nb.Letterbox((8, 12)), fmt="rgb")
     assert pre.crops(FRAME, none).to_torch().shape == pre.batch([]).shape == (0, 3, 8, 12)
+
+
+def test_settings_may_come_in_the_forms_that_torch_code_has_them():
+    pre = in_levels(mean=torch.tensor([1.0, 2.0, 3.0]).view(3, 1, 1))
+    want = FRAME[:5, 6::-1] - np.array([1, 2, 3])
+    assert distance(pre(FRAME, roi=torch.tensor([0, 0, 7, 5]), flip=torch.rand(1) < 1), want) == 0
+    batch = pre.batch([FRAME] * 2, rois=itertools.repeat((0, 0, 7, 5)), flips=torch.ones(2).bool())
+    assert distance(batch[1], want) == 0

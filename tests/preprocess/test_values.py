@@ -140,6 +140,15 @@ def test_yuv_mats_give_what_opencv_converts_and_then_resizes(fmt):
     assert np.abs(got - want).mean() < 0.5
 
 
+@pytest.mark.parametrize("fmt", ["nv12", "nv21", "i420", "p010", "i420p10"])
+@pytest.mark.parametrize("margin", [0, 6])
+def test_a_bare_yuv_mat_gives_what_its_tensor_gives(fmt, margin):
+    mat = noise(30, 26 + margin)
+    mat = (mat.astype(np.uint16) * (256 if fmt == "p010" else 4) if "10" in fmt else mat)[:, :26]
+    pre = in_levels(nb.Stretch(17), fmt=fmt)
+    assert distance(pre(mat), pre(nb.Tensor.from_cv_mat(mat, fmt))) == 0
+
+
 def test_a_yuv_roi_may_start_on_an_odd_pixel():
     frame = nb.Tensor.from_cv_mat(cv2.cvtColor(FRAME, cv2.COLOR_RGB2YUV_I420), "i420")
     want = frame.to_format("rgb").to_numpy()[3:40, 7:50]

@@ -74,6 +74,13 @@ def test_labels_are_not_blended_and_unseen_pixels_get_the_fill(make):
     assert distance(back, want) == 0
 
 
+def test_infinite_logits_stay_infinite():
+    back = nb.mask_to_original(
+        np.full((8, 8), -np.inf, np.float32), meta_of(nb.Letterbox(8), 20, 30)
+    )
+    assert (back == -np.inf).all()
+
+
 def test_no_masks_and_an_empty_crop_are_no_trouble():
     meta = in_levels(nb.Letterbox(8)).crops(marked(), [[5, 5, 5, 5]])[0].meta
     assert not nb.mask_to_original(np.ones((8, 8)), meta).any()
@@ -85,6 +92,7 @@ def test_no_masks_and_an_empty_crop_are_no_trouble():
     [
         ([[1]], {}),
         (np.ones(4), {}),
+        (torch.ones(4, 4).to_sparse(), {}),
         (np.ones((0, 4)), {}),
         (np.ones((4, 4), object), {}),
         (np.ones((4, 4), int), {"interpolation": "linear"}),
