@@ -5,10 +5,11 @@ This module imports torch, so the package imports it only when `VideoDataset` is
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Literal
 
 import torch
@@ -93,16 +94,17 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
 
     def _items(self, share: list[int]) -> Iterator[dict[str, Any]]:
         for video in share:
-            for frame in self._frames(self.videos[video]):
-                value = frame if self._transform is None else self._transform(frame)
-                yield {
-                    "frame": value,
-                    "video": video,
-                    "index": frame.index,
-                    "timestamp": frame.timestamp,
-                }
+            # A traceback from the transform would otherwise keep the video open.
+            with contextlib.closing(self._frames(self.videos[video])) as frames:
+                for frame in frames:
+                    yield {
+                        "frame": frame if self._transform is None else self._transform(frame),
+                        "video": video,
+                        "index": frame.index,
+                        "timestamp": frame.timestamp,
+                    }
 
-    def _frames(self, path: str) -> Iterator[Tensor]:
+    def _frames(self, path: str) -> Generator[Tensor, None, None]:
         # Workers already run side by side, and a thread in each would only compete with them.
         prefetch = 2 if get_worker_info() is None else 0
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from neat_bridge._lazy import cv2
 from neat_bridge.capture.pool import BufferPool
 from neat_bridge.capture.reader import Reader, positive
-from neat_bridge.capture.source import Kind, Source
+from neat_bridge.capture.source import Kind, Source, is_utf8
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.ops import imports
@@ -54,7 +54,15 @@ class OpenCvReader(Reader):
         wait = min(math.ceil(1000 * (self.timeout or 0)), _LONGEST_MS)
         settings = [cv2.CAP_PROP_N_THREADS, threads]
         settings += [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, wait, cv2.CAP_PROP_READ_TIMEOUT_MSEC, wait]
-        video = cv2.VideoCapture(self.source.target, cv2.CAP_FFMPEG, settings)
+        if is_utf8(self.source.target):
+            video = cv2.VideoCapture(self.source.target, cv2.CAP_FFMPEG, settings)
+        else:
+            # OpenCV crashes on such a name, so it gets another name for the same file.
+            try:
+                with open(self.source.target, "rb") as file:
+                    video = cv2.VideoCapture(f"/dev/fd/{file.fileno()}", cv2.CAP_FFMPEG, settings)
+            except OSError as error:
+                raise self.source.unopened(error.strerror or "") from None
         # On by default in some releases and off in others.
         video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         return video

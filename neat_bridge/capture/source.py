@@ -80,11 +80,11 @@ def parse_source(value: Any) -> Source:
             "open cv2.VideoCapture."
         )
     text = os.fsdecode(value)
-    name = hide_password(text)
+    name = hide_password(text).encode(errors="backslashreplace").decode()
     if "\0" in text:
         raise BridgeValueError(f"The source {name!r} holds a null character. Remove it.")
     if _URL.match(text):
-        return Source(Kind.Stream, text, name)
+        return _stream(text, name)
     # Absolute, since FFmpeg takes what precedes a colon in a relative path for a protocol.
     path = os.path.abspath(text)
     if os.path.isfile(path):
@@ -92,9 +92,20 @@ def parse_source(value: Any) -> Source:
     if os.path.isdir(path):
         raise SourceError(f"{name!r} is a folder. Pass one video, or a pattern such as '%04d.png'.")
     if os.path.exists(path) or _SEQUENCE.search(text):
-        return Source(Kind.Stream, path, name)
+        return _stream(path, name)
     if re.search(r":.*@", text):
         # A URL with a slip in its scheme, or one that pathlib has taken a slash from.
         name = f"...@{text.rpartition('@')[2]}"
     remedy = f"For a camera, pass the integer {text}" if text.isdecimal() else "Check the path"
     raise SourceError(f"{name!r} is neither a file nor a URL. {remedy}.")
+
+
+def is_utf8(text: str) -> bool:
+    """Tell whether `text` is free of the surrogates that stand for undecodable bytes."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
+def _stream(target: str, name: str) -> Source:
+    if not is_utf8(target):
+        raise BridgeValueError(f"The source {name} is not valid UTF-8. Rename or escape it.")
+    return Source(Kind.Stream, target, name)

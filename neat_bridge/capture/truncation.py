@@ -57,5 +57,6 @@ def _ebml_size(file: BinaryIO) -> int:
     first = file.read(1)
     count = 9 - first[0].bit_length()
     unknown = (1 << 7 * count) - 1
-    value = int.from_bytes(first + file.read(count - 1)) & unknown
+    (rest,) = struct.unpack(f"{count - 1}s", file.read(count - 1))
+    value = int.from_bytes(first + rest) & unknown
     return 0 if value == unknown else value

@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import pytest
+from support.yuv_equations import rgb_of, worst
 
 import neat_bridge as nb
 from neat_bridge.interop.gstreamer import FORMATS
-from support.yuv_equations import rgb_of, worst
 
 pytestmark = pytest.mark.gstreamer
 
@@ -194,7 +194,7 @@ def test_a_plane_split_over_memories_is_a_traced_pack():
 
 
 def test_an_unsupported_format_is_refused_by_name_with_a_remedy_that_works():
-    with pytest.raises(nb.ExchangeError, match="'v210'.*'videoconvert ! video/x-raw,format=NV12'"):
+    with pytest.raises(nb.ExchangeError, match=r"'v210'.*'videoconvert ! video/x-raw,format=NV12'"):
         nb.Tensor.from_gst_sample(*pull("format=v210"))
     (sample,) = pull("format=v210", before_sink="! videoconvert ! video/x-raw,format=NV12")
     assert nb.Tensor.from_gst_sample(sample).is_nv12()

@@ -5,11 +5,11 @@ import pickle
 import av
 import numpy as np
 import pytest
+from support.clips import number_in, write_clip
+from support.yuv_equations import rgb_of, worst
 
 import neat_bridge as nb
 from neat_bridge.interop.pyav import FORMATS
-from support.clips import number_in, write_clip
-from support.yuv_equations import rgb_of, worst
 
 SIZES = [(242, 322), (241, 321), (1, 1)]
 PLANAR = {
