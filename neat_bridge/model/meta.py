@@ -52,6 +52,9 @@ class PreprocessRuntimeMeta:
         affine_scale_y: Likewise, y' = scale_y y + offset_y.
         affine_offset_x: See `affine_scale_x`.
         affine_offset_y: See `affine_scale_y`.
+        scale: The way back to the frame's levels is (value * std + mean) / scale.
+        mean: One number, or one per channel, in the order in which `Preprocess` wrote them.
+        std: The same.
     """
 
     original_width: int = 0
@@ -81,10 +84,13 @@ class PreprocessRuntimeMeta:
     affine_scale_y: float = 1.0
     affine_offset_x: float = 0.0
     affine_offset_y: float = 0.0
+    scale: float = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            parse = _PARSERS[type(field.default)]
+            parse = _PARSERS[str(field.type)]
             settle(self, **{field.name: parse(getattr(self, field.name), field.name)})
         if sorted(self.axis_perm) != list(range(len(self.axis_perm))):
             raise BridgeValueError(
@@ -179,12 +185,19 @@ def trusted_meta(values: dict[str, Any]) -> PreprocessRuntimeMeta:
     return meta
 
 
-_PARSERS: dict[type, Any] = {
-    int: lambda value, name: as_int(value, name, 0),
-    float: as_finite,
-    str: lambda value, name: str(as_instance(value, str, name)),
-    bool: lambda value, name: bool(value if isinstance(value, np.bool_) else as_int(value, name)),
-    tuple: as_ints,
+def _as_per_channel(values: Any, name: str) -> tuple[float, ...]:
+    if not isinstance(values, (list, tuple)) or len(values) not in (1, 3):
+        raise BridgeValueError(f"{name} is {values!r}. Pass a tuple of one number, or of three.")
+    return tuple(as_finite(value, name) for value in values)
+
+
+_PARSERS: dict[str, Any] = {
+    "int": lambda value, name: as_int(value, name, 0),
+    "float": as_finite,
+    "str": lambda value, name: str(as_instance(value, str, name)),
+    "bool": lambda value, name: bool(value if isinstance(value, np.bool_) else as_int(value, name)),
+    "tuple[int, ...]": as_ints,
+    "tuple[float, ...]": _as_per_channel,
 }
 
 

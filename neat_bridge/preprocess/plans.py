@@ -114,6 +114,9 @@ def _output(
         "normalize": recipe.scale_for(dtype) != 1 or any(recipe.mean) or set(recipe.std) != {1},
         "quantize": recipe.quant is not None,
         "tessellate": recipe.tess is not None,
+        "scale": recipe.scale_for(dtype),
+        "mean": recipe.mean,
+        "std": recipe.std,
     }
     return Output(recipe.levels(dtype, pad), desc, settings)
 

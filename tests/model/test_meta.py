@@ -89,6 +89,8 @@ def test_fields_become_plain_values():
         {"affine_m00": float("nan")},
         {"resize_mode": 3},
         {"normalize": "no"},
+        {"mean": (0.0, float("inf"), 0.0)},
+        {"std": ()},
         {"axis_perm": (0, 0, 1)},
     ],
 )

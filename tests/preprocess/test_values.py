@@ -33,6 +33,8 @@ def test_a_bgr_frame_becomes_labelled_rgb_chw_in_one_convert():
     assert (x.meta.color_in, x.meta.color_out, x.meta.resize_mode) == ("bgr", "rgb", "letterbox")
     assert (x.meta.normalize, x.meta.axis_perm) == (True, (2, 0, 1))
     assert nb.PreprocessRuntimeMeta(**vars(x.meta)).__dict__ == vars(x.meta)
+    levels = (x.to_numpy().transpose(1, 2, 0) * x.meta.std + x.meta.mean) / x.meta.scale
+    assert distance(levels, BOXED) <= 1
     x.validate()
 
 
