@@ -30,7 +30,11 @@ int64_t touch(const uint8_t* source, const int64_t* starts, int64_t rows, int64_
               uint8_t* out, int64_t out_bytes) {
     int64_t sum = 0, written = 0;
     for (int64_t row = 0; row < rows; ++row) {
-        for (int64_t at = 0; at < row_bytes; at += 64) sum += source[starts[row] + at];
+        const uint8_t* ahead = source + starts[row + 2 < rows ? row + 2 : row];
+        for (int64_t at = 0; at < row_bytes; at += 64) {
+            sum += source[starts[row] + at];
+            __builtin_prefetch(ahead + at);
+        }
         const int64_t due = row + 1 == rows ? out_bytes : out_bytes * (row + 1) / rows / 64 * 64;
         memset(out + written, 1, due - written);
         written = due;
