@@ -215,6 +215,9 @@ def _label(size: Size) -> str:
 def run() -> list[Table]:
     """Measure everything, and draw the chart."""
     one_thread()
+    # Freeing one large block stops glibc from trimming the heap between calls, which would charge
+    # each peer for faulting its temporaries in again.
+    np.empty(31 << 20, np.uint8)
     bgr, nv12, batch = (
         {size: timed(size) for size in SIZES} for timed in (time_bgr, time_nv12, time_batch)
     )
@@ -246,8 +249,8 @@ def run() -> list[Table]:
         ),
         comparison(
             "Letterbox from NV12",
-            "The peer runs `cvtColor` into a kept buffer, and then the hand-tuned code. "
-            "The target is 2.5x.",
+            "The frame is a 3h/2 x w array, given with `fmt='nv12'`. The peer runs `cvtColor` into "
+            "a kept buffer, and then the hand-tuned code. The target is 2.5x.",
             nv12,
             "Preprocess, out=",
             {"against OpenCV": ("cvtColor, hand-tuned",)},
