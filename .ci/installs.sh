@@ -62,10 +62,9 @@ check_no_compiler() {
 check_oldest() {
     install --group "$root/pyproject.toml:oldest" "$root"
     env/bin/neat-bridge info
-    # These compare with libraries that need something newer.
-    local peers='jax|kornia_rs|timm|torchvision|transformers' files
-    mapfile -t files < <(grep -rLE --include='test_*.py' "\b($peers)\b" "$root/tests")
-    env/bin/pytest -q -p no:cacheprovider "${files[@]}"
+    # What is ignored needs torchvision throughout, or in a way that the plugin cannot see.
+    PYTHONPATH="$root/.ci" env/bin/pytest -q -rfEs -p no:cacheprovider -p without_peers \
+        --ignore="$root"/tests/{docs,transforms,cli/test_run_presets.py} "$root/tests"
 }
 
 for way in "$@"; do

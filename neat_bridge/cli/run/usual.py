@@ -87,7 +87,7 @@ def huggingface(config: Path) -> Usual:
     transformers, image = require("transformers"), require("PIL.Image")
     # Not from_pretrained, which refuses a byte order mark and a file that names no processor.
     name = huggingface_config.read_settings(config)["image_processor_type"]
-    settings, _ = huggingface_config._load(config)
+    settings, _ = huggingface_config.load_config(config)
     try:
         processor = getattr(transformers, name).from_dict(settings)
     except (ImportError, TypeError, ValueError) as error:
