@@ -15,6 +15,7 @@ from neat_bridge.conversion.kinds import (
     conversion_allowed,
     estimate_conversion_cost,
 )
+from neat_bridge.conversion.report import Totals
 from neat_bridge.conversion.scopes import policy, stage, trace
 from neat_bridge.environment import __version__, info
 from neat_bridge.errors import (
@@ -60,8 +61,7 @@ from neat_bridge.model.semantic import (
 )
 from neat_bridge.ops.mappings import I420Mapped, I420View, Nv12Mapped, Nv12View
 from neat_bridge.ops.mats import CvMatView
-from neat_bridge.ops.steps import Step
-from neat_bridge.planner import TensorConstraint, adapt, plan
+from neat_bridge.planner import AdapterStep, TensorConstraint, adapt, plan
 from neat_bridge.preprocess import (
     CenterCrop,
     Letterbox,
@@ -93,6 +93,7 @@ Memory = TensorMemory
 Storage = TensorBuffer
 
 __all__ = [
+    "AdapterStep",
     "AudioSpec",
     "AuditFinding",
     "AuditLine",
@@ -146,7 +147,6 @@ __all__ = [
     "Semantic",
     "ShortestEdge",
     "SourceError",
-    "Step",
     "Storage",
     "StorageKind",
     "Stretch",
@@ -161,6 +161,7 @@ __all__ = [
     "TessSpec",
     "TextSpec",
     "TokensSpec",
+    "Totals",
     "VideoDataset",
     "__version__",
     "adapt",

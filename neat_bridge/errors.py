@@ -67,7 +67,7 @@ class DeviceError(BridgeError, RuntimeError):
 
 
 class SourceError(BridgeError, OSError):
-    """A file, camera or stream cannot be opened or read."""
+    """A file, camera or stream cannot be opened, read or written."""
 
 
 class MissingDependencyError(BridgeError, ImportError):

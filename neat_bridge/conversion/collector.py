@@ -10,6 +10,7 @@ from pathlib import Path
 from neat_bridge.conversion import report, serial
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
+from neat_bridge.errors import SourceError
 from neat_bridge.model.parsing import as_instance, as_int
 
 # One lock for every collector, so that a forked child can replace it: the thread that held it
@@ -100,7 +101,10 @@ class ConversionTraceCollector:
 
     def to_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the entries as a timeline that Perfetto and chrome://tracing open."""
-        Path(path).write_text(serial.to_chrome_trace(self._snapshot()), encoding="utf-8")
+        try:
+            Path(path).write_text(serial.to_chrome_trace(self._snapshot()), encoding="utf-8")
+        except (OSError, TypeError, ValueError) as error:
+            raise SourceError(f"Cannot write {path!r} ({error}). Give another path.") from None
 
     def _snapshot(self) -> Snapshot:
         with _lock:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from neat_bridge._lazy import torch
-from neat_bridge.errors import BridgeError, BridgeTypeError, ExchangeError
+from neat_bridge.errors import BridgeTypeError, ExchangeError
 from neat_bridge.interop import numpy_arrays, torch_tensors
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.device import CPU, Device, DeviceType
@@ -72,30 +72,32 @@ def device_of(code: Any) -> Device:
 
 
 class _Inspected:
-    """Stands for a producer, and looks at its capsule on the way to torch.
+    """Stands for a producer: it asks for no copy, and looks at the capsule on its way.
 
     torch drops the read-only flag, and may abort on a negative stride.
     """
 
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
+    def __init__(self, producer: Any, *, for_torch: bool) -> None:
+        self._producer, self._for_torch = producer, for_torch
         self.read_only = True
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
 
-    def __dlpack__(self, **options: Any) -> Any:
-        capsule = self._producer.__dlpack__(**options)
+    def __dlpack__(self, stream: Any = None, **ignored: Any) -> Any:
+        options = {} if stream is None else {"stream": stream}
+        try:
+            capsule = self._producer.__dlpack__(max_version=(1, 0), copy=False, **options)
+        except TypeError:  # A producer from before DLPack 1.0, which never copies.
+            capsule = self._producer.__dlpack__(**options)
         if _is_valid(capsule, _VERSIONED):
             managed = _VersionedTensor.from_address(_pointer(capsule, _VERSIONED))
             tensor, self.read_only = managed.tensor, bool(managed.flags & READ_ONLY)
         else:
             tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
-        if tensor.strides and any(stride < 0 for stride in tensor.strides[: tensor.ndim]):
-            raise ExchangeError(
-                "This array has a negative stride, and a dtype or device that only torch can take. "
-                "Make it contiguous in its own library first."
-            )
+        strides = tensor.strides[: tensor.ndim] if tensor.strides else []
+        if self._for_torch and any(stride < 0 for stride in strides):
+            raise BufferError("it has a negative stride, and a dtype or device that needs torch")
         return capsule
 
 
@@ -108,19 +110,17 @@ def wrap(producer: Any, layout: Any, fmt: Any) -> Placed:
         )
     if tuple(producer.__dlpack_device__()) == HOST:
         try:
-            array = np.from_dlpack(producer)
-        except (BufferError, RuntimeError):
+            array = np.from_dlpack(_Inspected(producer, for_torch=False))
+        except (BufferError, RuntimeError, ValueError):
             pass  # A dtype that NumPy lacks. Any other trouble comes up again below.
         else:
             return numpy_arrays.wrap(array, layout, fmt)
-    inspected = _Inspected(producer)
+    inspected = _Inspected(producer, for_torch=True)
     try:
         tensor = torch.from_dlpack(inspected)
-    except BridgeError:
-        raise
     except (BufferError, RuntimeError, ValueError) as error:
         raise ExchangeError(
-            f"A {type(producer).__name__} could not be taken through DLPack ({error}). "
-            "Convert it to an ndarray in its own library."
+            f"A {type(producer).__name__} cannot be shared through DLPack ({error}). "
+            "Make it contiguous, or an ndarray, in its own library."
         ) from error
     return torch_tensors.wrap(tensor, layout, fmt, read_only=inspected.read_only)

@@ -12,7 +12,8 @@ from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.owner import Array, address_of
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
-from neat_bridge.memory.storage import StorageKind
+from neat_bridge.memory.storage import StorageKind, TensorBuffer
+from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.model.description import Plane
 from neat_bridge.model.formats import PixelFormat, PlaneRole
 from neat_bridge.model.labelling import describe
@@ -64,7 +65,7 @@ def compose(
             f"The planes are {[str(plane.desc) for plane in planes]}. "
             "Pass dense planes of one dtype on one device."
         )
-    apart = any(plane.storage is not first.storage for plane in planes)
+    apart = any(not _same_memory(plane.storage, first.storage) for plane in planes)
     named = dict(zip(roles, planes, strict=True))
     parts = {role.label: plane.storage for role, plane in named.items()}
     desc = describe(
@@ -77,6 +78,12 @@ def compose(
         color_space=color_space,
     )
     return Placed(ScatteredBuffer(parts, kind, holder) if apart else first.storage, desc).check()
+
+
+def _same_memory(first: TensorBuffer, second: TensorBuffer) -> bool:
+    if isinstance(first, TorchBuffer) and isinstance(second, TorchBuffer):
+        return first.torch_storage is second.torch_storage
+    return first is second
 
 
 def _as_plane(role: PlaneRole, source: Placed, segment: str) -> Plane:

@@ -14,7 +14,7 @@ from neat_bridge.memory.owner import Array, force_writable
 from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.model.description import Description, Plane
-from neat_bridge.model.device import DeviceType
+from neat_bridge.model.device import CPU, DeviceType
 from neat_bridge.model.strides import extent
 
 _HOST = DeviceType.CPU
@@ -82,6 +82,15 @@ class Placed:
             memory = self.storage._access(MapMode.ReadWrite if write else MapMode.Read)
             array = np.ndarray(desc.shape, desc.dtype.carrier, memory, desc.offset, desc.strides)
         return array
+
+    def mapped(self, mode: MapMode) -> Placed:
+        """Return the tensor as plain host memory, through one mapping of its storage."""
+        if mode is not MapMode.Read:
+            self.require_writable()
+        storage = self.storage
+        memory = storage._access(mode)
+        host = TensorBuffer(storage.kind, data=memory, sima_segments=storage.sima_segments)
+        return Placed(host, self.desc._replace(device=CPU, read_only=mode is MapMode.Read))
 
     def tensor(self, *, write: bool = False) -> Any:
         """Return a dense tensor with plain strides as a torch view.

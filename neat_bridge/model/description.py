@@ -180,7 +180,7 @@ class Description(NamedTuple):
 
 
 def remembered(decide: F) -> F:
-    """Cache a pure function of a description and further positional arguments.
+    """Cache a pure function from a description, and further positional arguments, to another.
 
     A loop asks the same of every frame, and deciding costs more than a small copy.
     """
@@ -192,7 +192,11 @@ def remembered(decide: F) -> F:
 
     @functools.wraps(decide)
     def look_up(desc: Description, *arguments: Any) -> Any:
-        return cached(desc.device.emulated, desc, *arguments)
+        time, number = desc.timestamp, desc.frame_index
+        if time is number is None:
+            return cached(desc.device.emulated, desc, *arguments)
+        any_frame = look_up(desc._replace(timestamp=None, frame_index=None), *arguments)
+        return any_frame._replace(timestamp=time, frame_index=number)
 
     return cast(F, look_up)
 

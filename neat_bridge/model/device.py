@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from neat_bridge._lazy import is_instance
-from neat_bridge.errors import BridgeValueError
+from neat_bridge.errors import BridgeError, BridgeValueError
 from neat_bridge.model.parsing import Named, as_int, settle
 
 
@@ -37,7 +38,7 @@ class DeviceType(Named):
 SIMA_TYPES = (DeviceType.SIMA_APU, DeviceType.SIMA_CVU, DeviceType.SIMA_MLA)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Device:
     """One device. Strings such as `"cuda:1"` and torch's devices are accepted in its place.
 
@@ -49,7 +50,7 @@ class Device:
 
     type: DeviceType = DeviceType.CPU
     id: int = 0
-    emulated: bool = field(default=False, compare=False)
+    emulated: bool = False
 
     def __post_init__(self) -> None:
         settle(self, type=DeviceType.parse(self.type), id=as_int(self.id, "A device's id", 0))
@@ -74,6 +75,15 @@ class Device:
     def name(self) -> str:
         """The string that `parse` reads back."""
         return "cpu" if self.type is DeviceType.CPU else f"{self.type.label}:{self.id}"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Device):
+            with contextlib.suppress(BridgeError):
+                other = self.parse(other)
+        return isinstance(other, Device) and self.type is other.type and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.id))
 
     def __str__(self) -> str:
         return f"{self.name} (emulated)" if self.emulated else self.name

@@ -51,11 +51,25 @@ class TensorDType(Named):
         self.carrier = np.dtype(stand_in or name)
         self.itemsize = self.carrier.itemsize
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, TensorDType):
+            return self is other
+        try:
+            return self is self.parse(other)
+        except BridgeTypeError:
+            return False
+
+    __hash__ = Named.__hash__
+
     @classmethod
     def parse(cls, value: Any) -> TensorDType:
         """Return the type that `value` is or names, whatever its byte order."""
         if isinstance(value, cls):
             return value
+        if isinstance(value, str) and value in ("float", "int"):
+            raise BridgeTypeError(
+                f"{value!r} has 64 bits in NumPy and 32 in torch. Say '{value}32' or '{value}64'."
+            )
         if is_instance(value, "torch", "dtype"):
             name = str(value).removeprefix("torch.")
         elif isinstance(value, str) and value.lower() in _BY_NAME:

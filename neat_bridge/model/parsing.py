@@ -22,7 +22,10 @@ def _key(name: str) -> str:
 
 
 class Named(enum.Enum):
-    """An enum that is also accepted by name, in any case and with or without underscores."""
+    """An enum whose members parse from, and equal, their names: in any case and word style."""
+
+    def __eq__(self, other: object) -> bool:
+        return self is (_members(type(self)).get(_key(other)) if isinstance(other, str) else other)
 
     # Members are singletons, and Enum's own hash runs in Python on every cache look-up.
     __hash__ = object.__hash__

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
-from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +109,7 @@ class Kernel:
                 if given[index][0] is None:
                     operation = f"{self.protocol.name}.{self._names[index]}"
                     steps = parameter.steps(given[index][2])
-                    plans[index] = [replace(step, operation=operation) for step in steps]
+                    plans[index] = [step._replace(operation=operation) for step in steps]
                     for step in plans[index]:
                         approve(step.kind, operation, step.source, step.target)
             copies = []

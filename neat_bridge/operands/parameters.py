@@ -29,7 +29,8 @@ from neat_bridge.operands.tensor_operand import TensorOperand
 from neat_bridge.operands.wrapping import placed_of
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step
-from neat_bridge.planner import TensorConstraint, plan
+from neat_bridge.planner import TensorConstraint
+from neat_bridge.planner.adapting import steps_for
 from neat_bridge.tensor import Tensor
 
 # What C receives (None if a copy must come first), the object that keeps it valid, the tensor, and
@@ -133,7 +134,7 @@ class MemoryParameter:
     def steps(self, placed: Placed) -> list[Step]:
         """Decide the copies that make an input fit."""
         # The planner knows nothing of alignment, but all new memory is aligned.
-        return plan(Tensor._of(placed), self._constraint) or [pack_step(placed.desc, "adapt")]
+        return steps_for(placed, self._constraint) or [pack_step(placed.desc, "adapt")]
 
     def _faults(self, desc: Description) -> list[str]:
         desc.require_dense("A kernel")

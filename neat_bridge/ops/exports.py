@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
+from neat_bridge._lazy import torch
 from neat_bridge.conversion.gate import convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError, ExchangeError
@@ -99,7 +101,9 @@ def to_dlpack(source: Placed, stream: Any, max_version: Any, dl_device: Any, cop
         in_numpy = final.on_host and final.desc.dtype.in_numpy
         producer = numpy_arrays.unwrap(final) if in_numpy else final.tensor()
         options = {} if dlpack_device(final) == dlpack.HOST else {"stream": stream}
-        made = producer.__dlpack__(max_version=(1, 0) if versioned else None, **options)
+        # torch exports only from the current GPU.
+        with torch.cuda.device_of(producer) if options else nullcontext():
+            made = producer.__dlpack__(max_version=(1, 0) if versioned else None, **options)
         flags = dlpack.READ_ONLY * final.desc.read_only | dlpack.IS_COPIED * (final is not source)
         dlpack.add_flags(made, flags)
         return made

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
 from neat_bridge.model.dtype import TensorDType
@@ -45,6 +46,9 @@ def frames_of(source: Placed) -> Iterator[Placed]:
 
 def image_of(frame: Placed, *, write: bool = False) -> Image:
     """Return one frame's planes: ndarrays where the kernels can take them, else torch tensors."""
+    if frame.desc.planes and frame.storage.map_fn:
+        # With a mapping for each plane, a back end that writes back at unmap would keep one plane.
+        frame = frame.mapped(MapMode.ReadWrite if write else MapMode.Read)
     desc = frame.desc
     fmt, traits = desc.fmt, desc.fmt.traits
     in_torch = frame.on_torch_device or not (desc.dtype is TensorDType.UInt8 or traits.is_yuv)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import array as stdlib_array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,15 +20,14 @@ from neat_bridge.memory.backends import resolve_device
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU, Device, TensorMemory
-from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.device import Device, TensorMemory
 from neat_bridge.model.formats import PixelFormat, parse_color_space
 from neat_bridge.model.labelling import describe, relabelled
-from neat_bridge.model.parsing import as_copy, as_instance
-from neat_bridge.model.semantic import Semantic, TextSpec
+from neat_bridge.model.parsing import as_copy
 from neat_bridge.model.strides import packed_strides
-from neat_bridge.ops.copying import copy_into
-from neat_bridge.ops.views import resolve_shape
+from neat_bridge.ops.copying import pack
+from neat_bridge.ops.steps import run
+from neat_bridge.ops.transfers import transfer_steps
 
 # Compared by identity on the hot path; an equal string merely takes the longer way.
 _AUTO = "auto"
@@ -45,38 +44,44 @@ def adopt(
 ) -> Placed:
     """Record the import of memory that `interop` has wrapped, copying it only if asked to."""
     desc = wrapped.desc
-    moves = device is not None and device != desc.device
-    if not (copy or moves):
+    if device is not None and device != desc.device:
+        return run(wrapped, transfer_steps(desc, device, operation))
+    if not copy:
         pass_view(operation, origin, desc)
         return wrapped
-    target = desc.packed()._replace(device=device or desc.device)
-    with convert(_TRANSFER if moves else _PACK, operation, origin, target):
-        return copy_into(allocate(target), wrapped)
+    with convert(_PACK, operation, origin, desc.packed()):
+        return pack(wrapped, desc.packed())
 
 
-def _copy_array(
-    array: Array,
-    desc: Description,
+def import_by_copy(
+    make: Callable[[], Placed],
+    kind: ConversionKind,
     operation: str,
     origin: str,
+    target: Description,
     copy: bool | None = None,
     device: Device | None = None,
 ) -> Placed:
-    """Import the values of an array that cannot be taken as it lies. `desc` describes them."""
-    target = desc.packed()._replace(device=device or CPU)
-    kind = _PACK if target.device == CPU else _TRANSFER
+    """Import what cannot be taken as it lies: `make` gives `target`, which goes on to `device`."""
+    moves = [] if device in (None, target.device) else transfer_steps(target, device, operation)
     approve(kind, operation, origin, target, copy)
+    for step in moves:
+        approve(step.kind, operation, step.source, step.target)
     with convert(kind, operation, origin, target):
-        result = allocate(target)
-        values = result.viewed(describe(desc.dtype, array.shape, device=target.device))
-        if values.on_torch_device:
-            copy_into(values, numpy_arrays.wrap(array.astype(desc.dtype.carrier, order="C")))
-        else:
-            np.copyto(values.array(write=True), array, casting="unsafe")
-        return result
+        made = make()
+    return run(made, moves)
 
 
-def _placement(memory: Any) -> Device | None:
+def filled(target: Description, array: Array) -> Placed:
+    """Allocate `target` on the host, and cast the values of `array` into it in row-major order."""
+    result = allocate(target)
+    values = result.viewed(describe(target.dtype, array.shape)).array(write=True)
+    np.copyto(values, array, casting="unsafe")
+    return result
+
+
+def placement(memory: Any) -> Device | None:
+    """Return the device that a `memory=` argument asks for, or None to stay."""
     device = TensorMemory.parse(memory).device
     return device and resolve_device(device)
 
@@ -89,7 +94,9 @@ def from_numpy(
     wrapped = numpy_arrays.wrap(array, layout, fmt)
     if array.dtype.isnative:
         return adopt(wrapped, operation, "ndarray", copy)
-    return _copy_array(array, wrapped.desc, operation, "byte-swapped ndarray", copy)
+    target = wrapped.desc.packed()
+    make = partial(filled, target, array)
+    return import_by_copy(make, _PACK, operation, "byte-swapped ndarray", target, copy)
 
 
 def from_torch(
@@ -100,11 +107,13 @@ def from_torch(
     if not torch_tensors.is_lazy(tensor):
         return adopt(wrapped, operation, "torch.Tensor", copy)
     origin, target = "torch.Tensor with a pending sign or conjugate", wrapped.desc.packed()
-    approve(_PACK, operation, origin, target, copy)
-    with convert(_PACK, operation, origin, target):
+
+    def resolved() -> Placed:
         result = allocate(target)
         result.tensor(write=True).copy_(tensor)
         return result
+
+    return import_by_copy(resolved, _PACK, operation, origin, target, copy)
 
 
 def from_dlpack(producer: Any, layout: Any, fmt: Any, copy: Any) -> Placed:
@@ -129,15 +138,18 @@ def from_cv_mat(
         if ready:
             pass_view(operation, "cv2.Mat", desc)
             return place(mat, desc, True)
+    if isinstance(fmt, TensorMemory):  # NEAT's from_cv_mat(mat, memory)
+        fmt, memory = None, fmt
     fmt = None if fmt is None else PixelFormat.parse(fmt)
-    color_space, device = parse_color_space(color_space) or None, _placement(memory)
+    color_space, device = parse_color_space(color_space) or None, placement(memory)
     if is_instance(mat, "cv2", "UMat"):
         return _download(mat, fmt, color_space, device, operation)
     mat = numpy_arrays.as_array(mat, operation)
     if not opencv.has_view(mat, fmt):
         tight = packed_strides(mat.shape, mat.itemsize)
         desc, _ = describe_mat(mat.dtype, mat.shape, tight, True, fmt, color_space)
-        return _copy_array(mat, desc, operation, "cv2.Mat", None, device)
+        make = partial(filled, desc, mat)
+        return import_by_copy(make, _PACK, operation, "cv2.Mat", desc, None, device)
     desc, ready = describe_mat(
         mat.dtype, mat.shape, mat.strides, mat.flags.writeable, fmt, color_space
     )
@@ -169,11 +181,9 @@ def _download(
     dtype, shape = opencv.probe_umat(umat)
     tight = packed_strides(shape, dtype.itemsize)
     desc, _ = describe_mat(dtype, shape, tight, True, fmt, color_space)
-    if device not in (None, CPU):
-        approve(_TRANSFER, operation, desc, desc._replace(device=device))
-    with convert(_TRANSFER, operation, "cv2.UMat", desc):
-        host = place(umat.get(), desc)
-    return host if device in (None, CPU) else adopt(host, operation, str(desc), None, device)
+    return import_by_copy(
+        lambda: place(umat.get(), desc), _TRANSFER, operation, "cv2.UMat", desc, None, device
+    )
 
 
 def from_planes(fmt: Any, given: Sequence[Any], color_space: Any) -> Placed:
@@ -198,43 +208,3 @@ def _wrap_plane(plane: Any) -> Placed:
         f"A plane is a {type(plane).__name__} that cannot be viewed. Pass ndarrays in the "
         "machine's byte order, torch tensors or Tensors."
     )
-
-
-def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
-    """Copy a flat sequence of numbers into a new tensor."""
-    values = _as_values(data, None if dtype is None else TensorDType.parse(dtype))
-    flat = describe(values.dtype, (values.size,))
-    desc = describe(values.dtype, resolve_shape(flat, [shape]))
-    placement = _placement(memory)
-    return _copy_array(values.reshape(desc.shape), desc, "from_vector", "vector", None, placement)
-
-
-def _as_values(data: Any, dtype: TensorDType | None) -> Array:
-    typed = isinstance(data, (np.ndarray, bytes, bytearray, memoryview, stdlib_array.array))
-    try:
-        values = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
-        if dtype is None and not typed:
-            small = values.dtype.kind == "i" and np.array_equal(values, values.astype(np.int32))
-            dtype = TensorDType.Float32 if values.dtype.kind == "f" else None
-            dtype = TensorDType.Int32 if small else dtype
-        wanted = dtype or TensorDType.parse(values.dtype)
-        if not wanted.in_numpy:
-            raise TypeError(f"NumPy has no {wanted.label}; call to({wanted.label!r}) afterwards")
-        converted = values.astype(wanted.carrier, copy=False) if dtype else values
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BridgeTypeError(
-            f"from_vector cannot read this {type(data).__name__} ({error}). Pass numbers."
-        ) from None
-    if dtype and dtype.is_integer and not np.array_equal(converted, values):
-        raise BridgeValueError(f"Some values do not fit {dtype.label}. Give a wider dtype.")
-    return converted
-
-
-def from_text(text: Any) -> Placed:
-    """Encode a string as UTF-8."""
-    try:
-        encoded = np.frombuffer(as_instance(text, str, "text").encode(), np.uint8)
-    except UnicodeEncodeError as error:
-        raise BridgeValueError(f"The text has no UTF-8 form ({error}). Remove that part.") from None
-    desc = describe("uint8", encoded.shape, semantic=Semantic(text=TextSpec()))
-    return _copy_array(encoded, desc, "from_text", "str")

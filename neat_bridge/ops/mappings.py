@@ -12,8 +12,6 @@ from neat_bridge.memory.mapping import MapMode, Mapping
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
-from neat_bridge.memory.storage import TensorBuffer
-from neat_bridge.model.device import CPU
 from neat_bridge.model.formats import PixelFormat
 
 
@@ -76,14 +74,10 @@ def mapped(source: Placed, mode: MapMode) -> tuple[Mapping, Placed]:
     A dense tensor's window runs from its lowest byte to its highest. A composite's is the whole
     storage, in which the planes' offsets count.
     """
-    if mode is not MapMode.Read:
-        source.require_writable()
-    storage = source.storage
-    memory = storage._access(mode)
+    host = source.mapped(mode)
+    memory = host.storage._access(mode)
     start, stop = (0, memory.size) if source.desc.planes else source.span()
-    host = TensorBuffer(storage.kind, data=memory, sima_segments=storage.sima_segments)
-    desc = source.desc._replace(device=CPU, read_only=mode is MapMode.Read)
-    return Mapping(memory[start:stop], keepalive=storage.holder), Placed(host, desc)
+    return Mapping(memory[start:stop], keepalive=source.storage.holder), host
 
 
 def map_bytes(source: Placed, mode: Any) -> Mapping:

@@ -16,6 +16,7 @@ from neat_bridge.model.device import CPU
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.ops.copying import BLOCK, copy_into
 from neat_bridge.ops.steps import Step, Work, run
+from neat_bridge.ops.transfers import transfer_steps
 
 
 def required_bytes(desc: Description, fmt: PixelFormat, operation: str) -> int:
@@ -28,9 +29,10 @@ def required_bytes(desc: Description, fmt: PixelFormat, operation: str) -> int:
 
 
 def _to_host(source: Placed, operation: str, work: Work) -> Placed:
-    kind = ConversionKind.Pack if source.on_host else ConversionKind.Transfer
-    target = source.desc.packed()._replace(device=CPU)
-    return run(source, [Step(kind, operation, source.desc, target, work)])
+    desc = source.desc
+    if not source.on_host:
+        return run(source, transfer_steps(desc, CPU, operation, work))
+    return run(source, [Step(ConversionKind.Pack, operation, desc, desc.packed(), work)])
 
 
 def _over(buffer: Any, desc: Description) -> Placed:

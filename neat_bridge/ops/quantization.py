@@ -41,7 +41,7 @@ def dequantize_step(desc: Description, operation: str = "dequantize") -> Step:
     if desc.semantic.quant is None:
         raise BridgeValueError(
             f"{desc} has no scale and zero point. Give them with "
-            "relabel(semantic=nb.Semantic(quant=nb.QuantSpec(scale, zero_point)))."
+            "t.relabel(semantic=dataclasses.replace(t.semantic, quant=nb.QuantSpec(...)))."
         )
     _require_addressable(desc, desc.semantic.quant)
     semantic = replace(
@@ -60,6 +60,11 @@ def dequantize(source: Placed) -> Placed:
 
 def _as_spec(scale: Any, zero_point: Any, axis: Any) -> QuantSpec:
     if isinstance(scale, QuantSpec):
+        if np.any(zero_point) or axis != -1:
+            raise BridgeValueError(
+                f"zero_point is {zero_point!r} and axis {axis!r}, beside a QuantSpec that has its "
+                "own. Put them in the spec."
+            )
         return scale
 
     def is_many(value: Any) -> bool:

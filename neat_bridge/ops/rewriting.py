@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.errors import BridgeValueError
+from neat_bridge.errors import BridgeValueError, DeviceError
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.model.description import Description, remembered
 from neat_bridge.model.dtype import TensorDType
@@ -56,10 +55,8 @@ def with_format(desc: Description, fmt: PixelFormat, color_space: str = "") -> D
         inherited = color_space or desc.color_space
     semantic = Semantic(
         image=ImageSpec(fmt, inherited if fmt.traits.is_yuv else ""),
-        preprocess=old.preprocess and replace(old.preprocess, color_out=fmt.label),
-        preprocess_batch=tuple(
-            replace(meta, color_out=fmt.label) for meta in old.preprocess_batch if N in axes
-        ),
+        preprocess=old.preprocess,
+        preprocess_batch=old.preprocess_batch if N in axes else (),
     )
     dtype = TensorDType.UInt8 if desc.fmt.traits.is_yuv else desc.dtype
     return desc._replace(dtype=dtype, shape=shape, axes=axes, semantic=semantic).packed()
@@ -141,6 +138,8 @@ def _kernel_casts(source: Placed, target: Description) -> bool:
 
 def _rewrite_frame(result: Placed, frame: Placed) -> None:
     desc, target = frame.desc, result.desc
+    if frame.on_torch_device != result.on_torch_device:
+        raise DeviceError(f"{desc} predates its device's binding. Call clone() first.")
     height, width = desc.shape[desc.axes.index(H)], desc.shape[desc.axes.index(W)]
     if _kernel_casts(frame, target):
         same_size = [Axis(0, side, side, 0, side, 0) for side in (height, width)]

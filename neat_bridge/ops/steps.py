@@ -3,48 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from neat_bridge.conversion.gate import approve, convert
-from neat_bridge.conversion.kinds import ConversionCost, ConversionKind, estimate_conversion_cost
+from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
 
 Work = Callable[[Placed, Description], Placed]
 
 
-@dataclass(frozen=True)
-class Step:
-    """One conversion that has been decided and not yet run. It holds no data.
-
-    Attributes:
-        kind: Its class.
-        operation: The name under which it is traced.
-    """
+class Step(NamedTuple):
+    """One conversion that has been decided and not yet run. `work` makes `target` of `source`."""
 
     kind: ConversionKind
     operation: str
-    source: Description = field(repr=False)
-    target: Description = field(repr=False)
-    work: Work = field(default=Placed.viewed, repr=False, compare=False)
-
-    @property
-    def cost(self) -> ConversionCost:
-        """The bytes that it will write, and its compute class."""
-        return estimate_conversion_cost(self.kind, self.target.nbytes)
-
-    @property
-    def src_desc(self) -> str:
-        """What it reads, as its trace entry will say."""
-        return str(self.source)
-
-    @property
-    def dst_desc(self) -> str:
-        """What it makes, as its trace entry will say."""
-        return str(self.target)
-
-    def __str__(self) -> str:
-        return f"{self.kind.name} ({self.operation}): {self.source} -> {self.target}"
+    source: Description
+    target: Description
+    work: Work = Placed.viewed
 
 
 def run(source: Placed, steps: Sequence[Step], copy: bool | None = None) -> Placed:
@@ -71,7 +47,7 @@ def from_view(desc: Description, steps: Sequence[Step]) -> list[Step]:
     def work(source: Placed, target: Description) -> Placed:
         return first.work(source.viewed(first.source), target)
 
-    return [replace(first, source=desc, work=work), *steps[1:]]
+    return [first._replace(source=desc, work=work), *steps[1:]]
 
 
 def show(

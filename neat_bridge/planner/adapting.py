@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.errors import BridgeError, ConstraintError
+from neat_bridge.conversion.kinds import ConversionCost, ConversionKind, estimate_conversion_cost
+from neat_bridge.errors import BridgeError, BridgeValueError, ConstraintError
 from neat_bridge.memory.backends import resolve_device
+from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
-from neat_bridge.model.device import Device
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.parsing import as_instance
 from neat_bridge.ops.quantization import dequantize_step
@@ -26,23 +27,64 @@ from neat_bridge.tensor import Tensor
 _OPERATION = "adapt"
 
 
-def plan(tensor: Tensor, constraint: TensorConstraint) -> list[Step]:
+@dataclass(frozen=True)
+class AdapterStep:
+    """One step of a plan, with the fields that its trace entry will have.
+
+    Attributes:
+        kind: Its class.
+        cost: The bytes that it will write, and its compute class.
+        src_desc: What it reads.
+        dst_desc: What it makes.
+    """
+
+    kind: ConversionKind
+    cost: ConversionCost
+    src_desc: str
+    dst_desc: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.name}: {self.src_desc} -> {self.dst_desc}"
+
+
+def plan(tensor: Tensor, constraint: TensorConstraint) -> list[AdapterStep]:
     """Return the cheapest steps that make `tensor` meet `constraint`, touching no data.
 
     A View is preferred to a copy; a change of format, dtype and order of axes is one pass; and the
-    smaller form is the one that crosses to another device. Values are cast, never rescaled, except
-    that a quantised tensor is dequantised on its way to a float type.
+    smaller form is the one that crosses to another device. Values are cast as `Tensor.to` casts
+    them, never rescaled, except that a quantised tensor is dequantised on its way to a float type.
 
     Raises:
         ConstraintError: No steps can meet it. The error names each mismatch that would remain.
     """
-    placed = as_instance(tensor, Tensor, "The tensor")._placed
+    return [
+        AdapterStep(kind, estimate_conversion_cost(kind, target.nbytes), str(source), str(target))
+        for kind, _, source, target, _ in steps_for(_placed(tensor), constraint)
+    ]
+
+
+def adapt(tensor: Tensor, constraint: TensorConstraint) -> Tensor:
+    """Run the steps of `plan`, once all are approved. A tensor that passes is returned as it is."""
+    source = _placed(tensor)
+    return tensor._derived(run(source, steps_for(source, constraint)))
+
+
+def _placed(tensor: Tensor) -> Placed:
+    as_instance(tensor, Tensor, "The tensor")
+    return tensor._placed
+
+
+def steps_for(source: Placed, constraint: TensorConstraint) -> list[Step]:
+    """Decide the steps that `plan` shows and `adapt` runs."""
     as_instance(constraint, TensorConstraint, "The constraint")
-    desc, segments = placed.desc, placed.storage.sima_segments
+    desc, segments = source.desc, source.storage.sima_segments
     if not constraint._unmet(desc, segments):
         return []
     obstacles: list[str] = []
-    steps = _decide(desc, constraint, obstacles)
+    try:
+        steps = _decide(desc, constraint, obstacles)
+    except BridgeError as error:
+        steps, obstacles = [], [str(error)]
     # New memory has no segments.
     kept = () if any(step.kind.copies for step in steps) else segments
     if unmet := list(constraint._unmet(result_of(desc, steps), kept).values()):
@@ -52,19 +94,15 @@ def plan(tensor: Tensor, constraint: TensorConstraint) -> list[Step]:
     return steps
 
 
-def adapt(tensor: Tensor, constraint: TensorConstraint) -> Tensor:
-    """Run the steps of `plan`, once all are approved. A tensor that passes is returned as it is."""
-    steps = plan(tensor, constraint)
-    return tensor._derived(run(tensor._placed, steps))
-
-
 def _decide(desc: Description, constraint: TensorConstraint, obstacles: list[str]) -> list[Step]:
-    device = _choose_device(desc.device, constraint._devices)
     steps: list[Step] = []
-    unmet = constraint._unmet(desc, ())
-    if desc.semantic.tess and unmet.keys() & {"rank", "shape", "layout", "format"}:
+    unmet, quant = constraint._unmet(desc, ()), desc.semantic.quant
+    device = resolve_device(constraint._devices[0]) if "device" in unmet else desc.device
+    to_real = quant and "dtype" in unmet and any(dtype.is_float for dtype in constraint.dtypes)
+    per_channel = to_real and quant and quant.scales
+    if desc.semantic.tess and (per_channel or unmet.keys() & {"rank", "shape", "layout", "format"}):
         steps += detessellate_steps(desc, _OPERATION)
-    if desc.semantic.quant and "dtype" in unmet and any(d.is_float for d in constraint.dtypes):
+    if to_real:
         if device != desc.device:
             steps += transfer_steps(result_of(desc, steps), device, _OPERATION)
         steps += _dequantize(result_of(desc, steps), constraint)
@@ -108,16 +146,20 @@ def _with_one_of(desc: Description, dtypes: Sequence[TensorDType]) -> Descriptio
     if not dtypes or desc.dtype in dtypes:
         return desc
     exact = [dtype for dtype in dtypes if _keeps_values(desc.dtype, dtype)]
-    return with_dtype(desc, min(exact, key=lambda dtype: dtype.itemsize, default=dtypes[0]))
+    chosen = min(exact, key=lambda dtype: dtype.itemsize, default=dtypes[0])
+    target = with_dtype(desc, chosen)
+    if desc.semantic.quant and not target.semantic.quant:
+        raise BridgeValueError(
+            f"A cast to {chosen.label} would lose the scale. Dequantise, and quantise anew."
+        )
+    return target
 
 
 def _keeps_values(source: TensorDType, target: TensorDType) -> bool:
     if target is TensorDType.BFloat16:
         return source.itemsize == 1
+    if source.is_integer and source.itemsize == 8:
+        return False  # NumPy calls the cast to float64 safe, though it rounds.
     # Every type that NumPy lacks is a float that fits float32.
     as_numpy = source.carrier if source.in_numpy else np.dtype(np.float32)
     return target.in_numpy and bool(np.can_cast(as_numpy, target.carrier))
-
-
-def _choose_device(current: Device, passing: Sequence[Device]) -> Device:
-    return current if not passing or current in passing else resolve_device(passing[0])

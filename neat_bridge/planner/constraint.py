@@ -8,7 +8,7 @@ from typing import Any
 
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.model.description import Description, Segment
-from neat_bridge.model.device import Device
+from neat_bridge.model.device import Device, DeviceType
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.layout import TensorLayout, spell
@@ -22,6 +22,13 @@ def _several(value: Any) -> tuple[Any, ...]:
     return () if value is None else tuple(value) if isinstance(value, (list, tuple)) else (value,)
 
 
+def _as_device(value: Any) -> Device | DeviceType:
+    """Return the device, or only its type for a GPU with no number."""
+    device = Device.parse(value)
+    numbered = isinstance(value, Device) or ":" in str(value)
+    return device if numbered or device.type is not DeviceType.CUDA else device.type
+
+
 @dataclass(frozen=True, kw_only=True)
 class TensorConstraint:
     """What a consumer needs of a tensor. Whatever is left out, any tensor meets.
@@ -31,6 +38,7 @@ class TensorConstraint:
         rank: The number of axes.
         shape: The length of each axis, with -1 for any.
         device: The device that it must be on; with `allowed_devices`, the one that it is moved to.
+            "cuda" with no number passes any GPU, and moves to the current one.
         allowed_devices: Further devices that pass.
         layout: The order of the axes.
         fmt: The pixel format.
@@ -58,8 +66,8 @@ class TensorConstraint:
             dtypes=tuple(map(TensorDType.parse, _several(self.dtypes))),
             rank=None if self.rank is None else as_int(self.rank, "rank", 0),
             shape=None if self.shape is None else as_ints(self.shape, "shape"),
-            device=None if self.device is None else Device.parse(self.device),
-            allowed_devices=tuple(map(Device.parse, _several(self.allowed_devices))),
+            device=None if self.device is None else _as_device(self.device),
+            allowed_devices=tuple(map(_as_device, _several(self.allowed_devices))),
             layout=layout if layout.axes else None,
             fmt=None if fmt is PixelFormat.UNKNOWN else fmt,
             required_segments=tuple(
@@ -88,7 +96,7 @@ class TensorConstraint:
         return list(self._unmet(placed.desc, placed.storage.sima_segments).values())
 
     @property
-    def _devices(self) -> tuple[Device, ...]:
+    def _devices(self) -> tuple[Device | DeviceType, ...]:
         """Every device that passes, the preferred one first; empty if all do."""
         return (*_several(self.device), *self.allowed_devices)
 
@@ -104,8 +112,8 @@ class TensorConstraint:
             fail("rank", len(desc.shape), self.rank)
         if self.shape is not None and not _fits(desc.shape, self.shape):
             fail("shape", desc.shape, self.shape)
-        if self._devices and desc.device not in self._devices:
-            fail("device", desc.device, *self._devices)
+        if self._devices and not {desc.device, desc.device.type} & set(self._devices):
+            fail("device", desc.device, *(getattr(each, "label", each) for each in self._devices))
         if self.layout and desc.axes != self.layout.axes:
             fail("layout", spell(desc.axes) or "unknown", self.layout.name)
         if self.fmt and desc.fmt is not self.fmt:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
+from neat_bridge.errors import BridgeTypeError
 from neat_bridge.model.device import CPU, DeviceType
 from neat_bridge.model.formats import PixelFormat, PlaneRole
 from neat_bridge.model.layout import TensorAxisSemantic, TensorLayout
@@ -24,6 +25,12 @@ class Changing(Described):
 
     def __iter__(self) -> Iterator[Self]:
         return (self[number] for number in range(len(self)))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise BridgeTypeError("A Tensor takes no assignments. Write through to_numpy()[...].")
+
+    def __contains__(self, value: object) -> NoReturn:
+        raise BridgeTypeError("A Tensor does not compare values. Search to_numpy() instead.")
 
     def view(self, *shape_or_dtype: Any) -> Self:
         """Show the same bytes under another shape (View) or dtype (Reinterpret). Never copies."""
@@ -100,7 +107,8 @@ class Changing(Described):
         """Convert to RGB, BGR, RGBA, BGRA, GRAY8, NV12 or I420 (Convert).
 
         The order of axes and the dtype stay, except that YUV of any depth gives uint8, and HWC
-        and HW take each other's place between colour and grey.
+        and HW take each other's place between colour and grey. New alpha is an integer type's
+        maximum, or 1.0.
 
         Args:
             fmt: The pixel format.

@@ -8,7 +8,7 @@ from typing import Any, Self
 from neat_bridge.model.device import TensorMemory
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.layout import TensorLayout
-from neat_bridge.ops import decoded, imports
+from neat_bridge.ops import decoded, imports, literals
 from neat_bridge.tensor.described import Described
 
 
@@ -163,9 +163,9 @@ class Incoming(Described):
         An ndarray, `array.array` or `bytes` keeps its type. Python floats become float32, and
         Python ints int32, or int64 if they need it. `dtype` chooses another.
         """
-        return cls._of(imports.from_vector(data, shape, memory, dtype))
+        return cls._of(literals.from_vector(data, shape, memory, dtype))
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         """Encode a string as a 1-D tensor of UTF-8 bytes."""
-        return cls._of(imports.from_text(text))
+        return cls._of(literals.from_text(text))

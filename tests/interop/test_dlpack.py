@@ -207,3 +207,14 @@ def test_jax_consumes_a_result_in_place_since_results_are_aligned():
 def test_a_bfloat16_ndarray_from_jax_keeps_its_type():
     array = np.asarray(jnp.array([1.5, -2], dtype="bfloat16"))
     assert nb.Tensor.from_numpy(array).to_torch().tolist() == [1.5, -2]
+
+
+def test_a_producer_that_would_copy_is_refused_and_never_traced_as_a_view():
+    class Copying(Producer):
+        def __dlpack__(self, copy=None, **options):
+            if copy is False:
+                raise BufferError("needs a copy")
+            return self.array.copy().__dlpack__(**options)
+
+    with records(), pytest.raises(nb.ExchangeError, match="needs a copy"):
+        nb.Tensor.from_dlpack(Copying(noise(3)))

@@ -128,10 +128,18 @@ def test_from_vector_copies_and_keeps_every_value(data, dtype):
     [
         {"data": [1, 2, 3], "shape": (2, 2)},
         {"data": [300], "shape": (1,), "dtype": "uint8"},
-        {"data": ["a"], "shape": (1,)},
+        {"data": ["1"], "shape": (1,), "dtype": "float32"},
+        {"data": [None], "shape": (1,), "dtype": "float32"},
+        {"data": [0.5], "shape": (1,), "dtype": "int32"},
         {"data": [[1], [2, 3]], "shape": (3,)},
     ],
 )
 def test_from_vector_refuses_what_does_not_fit(arguments):
     with pytest.raises(nb.BridgeError):
         nb.Tensor.from_vector(**arguments)
+
+
+def test_from_vector_casts_typed_data_in_one_convert():
+    with records("Convert"):
+        tensor = nb.Tensor.from_vector(noise(2, 3).T, (6,), dtype="float64")
+    assert tensor.to_numpy().tolist() == noise(2, 3).T.ravel().tolist()

@@ -188,3 +188,11 @@ def test_asking_a_composite_for_one_array_names_both_ways(operation):
 def test_planes_that_do_not_fit_are_refused(call):
     with pytest.raises(nb.BridgeError):
         call(*yuv_planes("nv12", 5, 7)[1])
+
+
+def test_adjacent_planes_of_one_torch_tensor_are_a_mat_with_no_copy():
+    block = torch.from_numpy(noise(9, 8))
+    with records("View", "View"):
+        assert write_shows(
+            nb.Tensor.from_planes("nv12", block[:6], block[6:]).to_cv_mat("nv12"), block
+        )

@@ -91,6 +91,7 @@ def test_scales_are_dropped_where_they_would_be_wrong():
         (-1,),
         (np.nan,),
         (1, 200),
+        (nb.QuantSpec(), 5),
         (1, 0.5),
         ([1, 2], 0, -1),
         ([1, 2], 0, 1),

@@ -178,3 +178,40 @@ def test_pinned_memory(frame):
     pinned = nb.Tensor.from_cv_mat(frame).pin_memory()
     assert pinned.to_torch().is_pinned()
     assert pinned.pin_memory() is pinned
+
+
+def test_a_back_end_that_writes_back_at_unmap_keeps_every_plane(frame):
+    class Staged:
+        def allocate(self, size_bytes, device):
+            memory = bytearray(size_bytes)
+
+            def map_fn(mode):
+                staging = bytearray(memory)
+                return nb.Mapping(staging, unmap=lambda: memory.__setitem__(slice(None), staging))
+
+            return nb.TensorBuffer("device_handle", device, size_bytes, map_fn=map_fn)
+
+    tensor = nb.Tensor.from_cv_mat(frame)
+    calls = [
+        lambda t: t.to_format("i420"),
+        lambda t: t.to_format("nv12").clone().to_format("i420"),
+        lambda t: t.tessellate((3, 4, 2)),
+        lambda t: nb.Preprocess(nb.Letterbox(8)).batch([t, t[1:]]),
+    ]
+    with bound("sima_mla", Staged()):
+        for call in calls:
+            assert call(tensor.mla()).copy_payload_bytes() == call(tensor).copy_payload_bytes()
+
+
+def test_strided_memory_is_packed_on_the_record_on_every_way_to_or_from_torchs_devices(frame):
+    with bound("sima_mla", "cpu"), records("Pack", "Transfer", "View", "Pack", "Transfer"):
+        there = nb.Tensor.from_cv_mat(frame[::-1], nb.TensorMemory.MLA)
+        assert there[::-1].copy_payload_bytes() == frame.tobytes()
+
+
+def test_a_tensor_from_before_a_binding_says_how_to_join_it(frame):
+    earlier = nb.Tensor.from_cv_mat(frame).mla()
+    with bound("sima_mla", "cpu"):
+        with pytest.raises(nb.DeviceError, match="clone"):
+            earlier.to_format("rgb")
+        assert np.array_equal(earlier.clone().to_format("rgb"), frame[..., ::-1])

@@ -108,6 +108,10 @@ def test_iteration_yields_views_of_the_first_axis(frame):
         (lambda t: t.relabel(layout="chw"), ValueError),
         (lambda t: t.relabel(color_space="srgb"), ValueError),
         (lambda t: t.to("rgb"), TypeError),
+        (lambda t: t.to("float"), TypeError),
+        (lambda t: 3 in t, TypeError),
+        (lambda t: bool(t[0, 0, 0]), TypeError),
+        (lambda t: t.__setitem__(0, 1), TypeError),
         (lambda t: t.to("int8", "int16"), TypeError),
         (lambda t: t.to_numpy(copy="yes"), ValueError),
     ],
@@ -116,3 +120,12 @@ def test_a_bad_request_is_a_bridge_error_and_the_builtin_that_fits(frame, operat
     with pytest.raises(error) as caught:
         operation(nb.Tensor.from_cv_mat(frame))
     assert isinstance(caught.value, nb.BridgeError)
+
+
+def test_labels_equal_whatever_is_accepted_in_their_place(frame):
+    tensor = nb.Tensor.from_cv_mat(frame)
+    assert (tensor.fmt, tensor.layout, tensor.device) == ("bgr", "hwc", "cpu")
+    assert [tensor.dtype] * 3 == [np.uint8, torch.uint8, "uint8"]
+    assert tensor.device == torch.device("cpu")
+    for label in (tensor.fmt, tensor.layout, tensor.device, tensor.dtype):
+        assert label not in ("rgb", "chw", "cuda", "int8", np.int8, None, 1)

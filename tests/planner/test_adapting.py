@@ -142,3 +142,22 @@ def test_adapt_follows_its_plan_and_equals_the_steps_taken_singly(
     assert [(s.kind, s.cost.bytes_copied, s.src_desc, s.dst_desc) for s in steps] == [
         (e.kind, e.bytes_copied, e.src_desc, e.dst_desc) for e in log.traces
     ]
+
+
+def test_no_plan_drops_the_scale_of_quantised_values():
+    integers = nb.Tensor.from_vector([-1.0, 0, 1], (3,)).quantize(0.01)
+    assert nb.adapt(integers, Needs(dtypes="int32")).semantic.quant == integers.semantic.quant
+    with pytest.raises(nb.ConstraintError, match="lose the scale"):
+        nb.plan(integers, Needs(dtypes="uint8"))
+
+
+def test_tiles_are_undone_when_each_channel_has_its_own_scale(frame):
+    real = nb.Tensor.from_cv_mat(frame).to("float32")
+    packed = real.quantize([1, 0.5, 0.25], axis=2, dtype="int16").tessellate((3, 4, 3))
+    assert np.array_equal(nb.adapt(packed, Needs(dtypes="float32")), frame)
+
+
+def test_cuda_with_no_number_passes_any_gpu():
+    second = nb.Tensor(nb.TensorBuffer("device_handle", "cuda:1", 4), shape=(4,))
+    assert Needs(device="cuda").matches(second)
+    assert Needs(device="cuda:0").mismatches(second) == ["device is cuda:1, not cuda:0"]
