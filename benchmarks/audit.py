@@ -22,7 +22,7 @@ from tests.support import pointer_checks
 from tests.support.pointer_checks import SCRIPTS, Score
 
 LOOP_FRAMES = 32
-COMMAND_FRAMES = 150
+COMMAND_FRAMES = 100
 
 
 def prepare(frame: np.ndarray) -> torch.Tensor:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
 
 
 class Hint(enum.Enum):
@@ -37,6 +38,18 @@ class Site(NamedTuple):
     file: str
     line: int
     via: str = ""
+
+
+class Sighting(NamedTuple):
+    """A copy with its circumstances, before it is summed."""
+
+    copy: Copy
+    site: Site
+    stages: tuple[str, ...]
+    policy: ConversionPolicy
+    start_ns: int
+    end_ns: int
+    thread: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +116,13 @@ class Origin(NamedTuple):
     library: str
     operation: str
     kind: ConversionKind | None
+
+
+@lru_cache(maxsize=256)
+def describe(dtype: object, shape: tuple[int, ...], packed: bool, device: object = "cpu") -> str:
+    """Return a few words for a NumPy array or a torch tensor."""
+    name, sizes = str(dtype).removeprefix("torch."), ",".join(map(str, shape))
+    return f"{name}[{sizes}]{'' if packed else ' strided'}, {device}"
 
 
 def names(text: str) -> frozenset[str]:

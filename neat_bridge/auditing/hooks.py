@@ -107,8 +107,7 @@ def _following(start: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(start)
     def wrapped(thread: Any) -> None:
         watches = [
-            Watch(old.log, old.min_bytes, old.home, old.site(foreign=False) or old.fallback, old)
-            for old in open_watches()
+            Watch(old.log, old.min_bytes, old.home, old.site(), old) for old in open_watches()
         ]
         if watches and thread.ident is None:
             run, own_run = thread.run, vars(thread).get("run")

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
 from neat_bridge.auditing import advice, page, serial, table
-from neat_bridge.auditing.findings import AuditFinding, AuditLine, Copy, Hint, Origin, Site
+from neat_bridge.auditing.findings import AuditFinding, AuditLine, Hint, Origin, Sighting, Site
 from neat_bridge.conversion import collector
 from neat_bridge.conversion.collector import ConversionTraceCollector
-from neat_bridge.conversion.kinds import ConversionTrace
+from neat_bridge.conversion.kinds import ConversionKind, ConversionTrace
+from neat_bridge.conversion.report import Snapshot, Totals
 
 DEFAULT_MAX_ENTRIES = 1000
 # Labels can differ on every call ("frame 17"), and memory must not grow with calls.
 _MAX_STAGES = 4
+# A large copy empties the processor's caches, so summing after each one costs several times more.
+_BATCH = 64
 
 _Place = tuple[str, int]
 
@@ -35,6 +39,7 @@ class AuditLog(ConversionTraceCollector):
     def __init__(self, max_entries: int | None = DEFAULT_MAX_ENTRIES) -> None:
         super().__init__(max_entries)
         self.child_processes = 0
+        self._pending: deque[Sighting] = deque()
         # In the order of first occurrence, from which the advice reads chains of steps.
         self._findings: dict[Origin, AuditFinding] = {}
         self._hints: dict[Origin, Hint] = {}
@@ -44,6 +49,7 @@ class AuditLog(ConversionTraceCollector):
     @property
     def lines(self) -> list[AuditLine]:
         """The lines that copy or allocate, largest first, as a new list."""
+        self._settle()
         with collector._lock:
             findings, sources = dict(self._findings), dict(self._sources)
             tips = advice.by_line(findings, self._hints) | self._stored_advice
@@ -57,12 +63,24 @@ class AuditLog(ConversionTraceCollector):
         return sorted(lines, key=lambda line: (-line.size_bytes, line.file, line.line))
 
     @property
+    def totals(self) -> Totals:
+        """Exact totals, dropped entries included."""
+        self._settle()
+        return self._totals
+
+    @property
+    def bytes_copied(self) -> int:
+        """Bytes written by every copy."""
+        return self.totals.bytes_copied
+
+    @property
     def bytes_allocated(self) -> int:
         """Bytes of the allocations that are not known to be copies; not part of `bytes_copied`."""
         return sum(line.bytes_allocated for line in self.lines)
 
     def add(self, trace: ConversionTrace) -> None:
         """Record one of this library's conversions, against the line that its `location` names."""
+        self._settle()
         super().add(trace)
         if trace.kind.copies:
             file, _, line = trace.location.rpartition(":")
@@ -76,6 +94,7 @@ class AuditLog(ConversionTraceCollector):
         """Forget every entry, line and total."""
         with collector._lock:
             super().clear()
+            self._pending.clear()
             self._findings.clear()
             self._sources.clear()
             self._hints.clear()
@@ -109,14 +128,27 @@ class AuditLog(ConversionTraceCollector):
         # A file's name may hold bytes that are no text.
         Path(path).write_text(page.as_page(self._summary()), "utf-8", "backslashreplace")
 
-    def _add_foreign(
-        self, origin: Origin, copy: Copy, stage: str, entry: ConversionTrace | None
-    ) -> None:
-        if entry is not None:
-            super().add(entry)
-        if copy.hint is not None:
-            self._hints[origin] = copy.hint
-        self._count(origin, copy.size, stage)
+    def _sighted(self, sighting: Sighting) -> None:
+        self._pending.append(sighting)
+        if len(self._pending) >= _BATCH:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Sum the sightings that are waiting. Everything that reads the log calls this first."""
+        with collector._lock:
+            while self._pending:
+                sighting = self._pending.popleft()
+                copy = sighting.copy
+                origin = Origin(sighting.site, copy.library, copy.operation, copy.kind)
+                if copy.kind is not None:
+                    super().add(_entry(sighting, copy.kind))
+                if copy.hint is not None:
+                    self._hints[origin] = copy.hint
+                self._count(origin, copy.size, "/".join(sighting.stages))
+
+    def _snapshot(self) -> Snapshot:
+        self._settle()
+        return super()._snapshot()
 
     def _count(self, origin: Origin, size: int, stage: str) -> None:
         place = origin.site[:2]
@@ -141,3 +173,23 @@ class AuditLog(ConversionTraceCollector):
 
     def _repr_html_(self) -> str:
         return page.as_fragment(self._summary())
+
+    def __repr__(self) -> str:
+        self._settle()
+        return super().__repr__()
+
+
+def _entry(sighting: Sighting, kind: ConversionKind) -> ConversionTrace:
+    copy, site = sighting.copy, sighting.site
+    return ConversionTrace(
+        stage="/".join((*sighting.stages, f"{copy.library}.{copy.operation}")),
+        kind=kind,
+        src_desc=copy.source,
+        dst_desc=copy.target,
+        bytes_copied=copy.size,
+        elapsed_us=(sighting.end_ns - sighting.start_ns) // 1000,
+        policy=sighting.policy,
+        location=f"{site.file}:{site.line}",
+        start_us=sighting.start_ns // 1000,
+        thread=sighting.thread,
+    )

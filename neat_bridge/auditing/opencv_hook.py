@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from neat_bridge.auditing.advice import INPUT_COPY
-from neat_bridge.auditing.findings import Copy, kinds_by_name, names
+from neat_bridge.auditing.findings import Copy, describe, kinds_by_name, names
 from neat_bridge.auditing.patching import patch
 from neat_bridge.auditing.watch import open_watches, record
 from neat_bridge.conversion.kinds import ConversionKind
@@ -70,8 +70,7 @@ def _describe(arrays: list[np.ndarray[Any, Any]]) -> str:
     if not arrays:
         return ""
     first = arrays[0]
-    text = f"{first.dtype}[{','.join(map(str, first.shape))}]"
-    text += "" if first.flags.c_contiguous else " strided"
+    text = describe(first.dtype, first.shape, first.flags.c_contiguous)
     return text if len(arrays) == 1 else f"{len(arrays)} x {text}"
 
 
@@ -112,30 +111,31 @@ class _Wrapped:
     ) -> None:
         name, outputs = self._name, _arrays(result)
         inputs = [array for value in args for array in _arrays(value)]
-        returned = {array.ctypes.data for array in outputs}
-        # OpenCV packs what is not contiguous or is unaligned, and narrows 64-bit integers.
-        suspects = [
-            array
-            for array in inputs
-            if not array.flags.c_contiguous or not array.flags.aligned or array.itemsize == 8
-        ]
-        for address, size in blocks:
-            if address in returned:
-                if name not in _KINDS and name not in _CODECS:
+        is_known = name in _KINDS or name in _CODECS
+        # Asking for addresses is slow, and the usual call allocates nothing but its result.
+        if (
+            not is_known
+            or len(blocks) > len(outputs)
+            or not all(a.flags.c_contiguous for a in inputs)
+        ):
+            returned = {array.ctypes.data for array in outputs}
+            for address, size in blocks:
+                if address not in returned:
+                    record(_temporary(name, size, inputs), start_ns, by_allocation=True)
+                elif not is_known:
                     record(Copy("opencv", name, None, size), by_allocation=True)
-                continue
-            source = [array for array in suspects if size in (array.nbytes, array.size * 4)][:1]
-            if not source:
-                copy = Copy("opencv", name, None, size)
-            elif source[0].nbytes == size:
-                copy = Copy("opencv", name + INPUT_COPY, ConversionKind.Pack, size)
-            else:
-                copy = Copy("opencv", f"{name} (narrowing)", ConversionKind.Convert, size)
-            record(copy._replace(source=_describe(source)), start_ns, by_allocation=True)
         if name in _KINDS and outputs:
             size = sum(array.nbytes for array in outputs)
             sides = _describe(inputs[:1]), _describe(outputs)
             record(Copy("opencv", name, _KINDS[name], size, *sides), start_ns)
+
+
+def _temporary(name: str, size: int, inputs: list[np.ndarray[Any, Any]]) -> Copy:
+    """Class a block that a function allocated and did not return."""
+    for array in inputs:
+        if size == array.nbytes and not (array.flags.c_contiguous and array.flags.aligned):
+            return Copy("opencv", name + INPUT_COPY, ConversionKind.Pack, size, _describe([array]))
+    return Copy("opencv", name, None, size)
 
 
 def install(undo: ExitStack, cv2: Any) -> None:

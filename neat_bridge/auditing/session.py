@@ -44,5 +44,9 @@ def audit_into(log: AuditLog, min_bytes: int, home: str, fallback: Site) -> Iter
     from neat_bridge.auditing.hooks import watching
     from neat_bridge.auditing.watch import Watch
 
-    with watching(Watch(log, min_bytes, home, fallback)):
-        yield log
+    try:
+        with watching(Watch(log, min_bytes, home, fallback)):
+            yield log
+    finally:
+        # Read the lines' text now, while their files are as they ran.
+        log._settle()

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from neat_bridge.auditing.findings import Copy, Hint, names
+from neat_bridge.auditing.findings import Copy, Hint, describe, names
 from neat_bridge.auditing.frames import outward
 from neat_bridge.auditing.watch import open_watches, record
 from neat_bridge.conversion.kinds import ConversionKind
@@ -45,11 +45,11 @@ class _Mode(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
-            return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
+        if name not in _WATCHED or torch.compiler.is_compiling():
+            return func(*args, **kwargs)
         # A tracer would record the questions that follow as part of the user's graph.
-        if name not in _WATCHED or not open_watches() or torch._C._is_tracing():
+        if not open_watches() or torch._C._is_tracing():
             return func(*args, **kwargs)
         if name == "share_memory_" and args[0].is_shared():
             return func(*args, **kwargs)
@@ -145,8 +145,7 @@ def _kind(source: Any, target: Any) -> ConversionKind:
 
 def _describe(array: Any) -> str:
     packed = array.flags.c_contiguous if isinstance(array, np.ndarray) else array.is_contiguous()
-    shape = ",".join(map(str, array.shape))
-    return f"{_dtype(array)}[{shape}]{'' if packed else ' strided'}, {array.device}"
+    return describe(array.dtype, array.shape, packed, array.device)
 
 
 def _copy(name: str, kind: ConversionKind, source: Any, target: Any) -> Copy:

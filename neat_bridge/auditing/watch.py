@@ -7,16 +7,16 @@ import threading
 import time
 from dataclasses import replace
 
-from neat_bridge.auditing.findings import Copy, Origin, Site
+from neat_bridge.auditing.findings import Copy, Sighting, Site
 from neat_bridge.auditing.frames import user_site
 from neat_bridge.auditing.log import AuditLog
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionTrace
-from neat_bridge.conversion.scopes import SCOPE, Scope
+from neat_bridge.conversion.scopes import SCOPE
 
 
 class Watch(ConversionTraceCollector):
-    """Passes this library's entries and other libraries' copies on to a log, until it is closed.
+    """Passes this library's entries on to a log, and marks the scope as audited, until closed.
 
     Attributes:
         home: An installed package that counts as the user's code.
@@ -35,9 +35,9 @@ class Watch(ConversionTraceCollector):
         self.parent: Watch = self if parent is None else parent.parent
         self.is_open = True
 
-    def site(self, foreign: bool) -> Site | None:
+    def site(self) -> Site:
         """Return the user's line behind the current call."""
-        return user_site(sys._getframe(1), self.home, self.fallback, foreign)
+        return user_site(sys._getframe(1), self.home, self.fallback, foreign=False) or self.fallback
 
     def add(self, trace: ConversionTrace) -> None:
         """Pass on one of this library's conversions."""
@@ -49,30 +49,11 @@ class Watch(ConversionTraceCollector):
         if (entry := self._relocated(trace)) is not None:
             self.log.add_refused(entry)
 
-    def add_foreign(self, copy: Copy, scope: Scope, start_ns: int, end_ns: int) -> None:
-        """Record another library's copy, unless it is none of the user's doing."""
-        if (site := self.site(foreign=True)) is None:
-            return
-        entry = copy.kind and ConversionTrace(
-            stage="/".join((*scope.stages, f"{copy.library}.{copy.operation}")),
-            kind=copy.kind,
-            src_desc=copy.source,
-            dst_desc=copy.target,
-            bytes_copied=copy.size,
-            elapsed_us=(end_ns - start_ns) // 1000,
-            policy=scope.policy,
-            location=f"{site.file}:{site.line}",
-            start_us=start_ns // 1000,
-            thread=threading.get_native_id(),
-        )
-        origin = Origin(site, copy.library, copy.operation, copy.kind)
-        self.log._add_foreign(origin, copy, "/".join(scope.stages), entry)
-
     def _relocated(self, trace: ConversionTrace) -> ConversionTrace | None:
         # Under trace(log), the gate has given the entry to the log already.
         if not self.parent.is_open or self.log in SCOPE.get().collectors:
             return None
-        site = self.site(foreign=False) or self.fallback
+        site = self.site()
         return replace(trace, location=f"{site.file}:{site.line}")
 
 
@@ -88,6 +69,10 @@ def record(copy: Copy, start_ns: int | None = None, by_allocation: bool = False)
     One that was found `by_allocation` has no duration, and is subject to each audit's threshold.
     """
     end_ns = start_ns if by_allocation and start_ns else time.perf_counter_ns()
+    scope, caller = SCOPE.get(), sys._getframe(1)
+    when = (start_ns or end_ns, end_ns, threading.get_native_id())
     for watch in open_watches():
-        if not by_allocation or copy.size >= watch.min_bytes:
-            watch.add_foreign(copy, SCOPE.get(), start_ns or end_ns, end_ns)
+        if by_allocation and copy.size < watch.min_bytes:
+            continue
+        if (site := user_site(caller, watch.home, watch.fallback, foreign=True)) is not None:
+            watch.log._sighted(Sighting(copy, site, scope.stages, scope.policy, *when))

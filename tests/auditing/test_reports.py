@@ -1,6 +1,7 @@
 import json
 import linecache
 import runpy
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -85,6 +86,17 @@ def test_source_and_stages_stay_text_in_html(log, tmp_path):
         assert all(link.startswith("#") for link in page.links)
 
 
+@pytest.mark.browser
+def test_source_and_stages_stay_text_in_a_browser(log, tmp_path):
+    log.to_html(tmp_path / "page.html")
+    command = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    command += ["--dump-dom", (tmp_path / "page.html").as_uri()]
+    page = Page(subprocess.check_output(command, encoding="utf-8", timeout=120))
+    assert page.tags.isdisjoint({"script", "img", "b"})
+    assert page.text.count(f"# {MARKUP}") == 2
+
+
 def test_the_page_holds_the_whole_source_unless_the_file_has_changed(log, script, tmp_path):
     assert "view = frame[::-1]" in page_of(log, tmp_path).text
     script.write_text("other = 1\n" * 9)
@@ -143,5 +155,6 @@ def test_the_log_is_a_collector_that_can_be_cleared_after_warming_up():
         log.clear()
         assert log.report() == "total: no copies seen"
         frame.copy(), frame.copy()
+        assert (log.totals.copies, log.traces[0].stage) == (2, "numpy.copy")
     assert isinstance(log, nb.ConversionTraceCollector)
     assert (len(log.traces), len(log.lines), log.bytes_copied) == (1, 1, 2 * frame.nbytes)
