@@ -63,7 +63,9 @@ check_oldest() {
     install --group "$root/pyproject.toml:oldest" "$root"
     env/bin/neat-bridge info
     # What is ignored needs torchvision throughout, or in a way that the plugin cannot see.
+    # torch 2.13 is no oracle for quantisation: it rounds ties otherwise than later releases.
     PYTHONPATH="$root/.ci" env/bin/pytest -q -rfEs -p no:cacheprovider -p without_peers \
+        --deselect tests/ops/test_meanings.py::test_quantize_and_dequantize_have_torchs_values \
         --ignore="$root"/tests/{docs,transforms,cli/test_run_presets.py} "$root/tests"
 }
 
