@@ -15,7 +15,7 @@ from neat_bridge.model.layout import C, H, TensorAxisSemantic, TensorLayout, W, 
 from neat_bridge.model.meta import PreprocessRuntimeMeta
 from neat_bridge.model.semantic import Semantic, TensorRouteMeta
 from neat_bridge.model.validation import validate
-from neat_bridge.ops import payload, transfers
+from neat_bridge.ops import display, payload, transfers
 
 
 class Described:
@@ -221,8 +221,13 @@ class Described:
         return self.shape[0]
 
     def __bool__(self) -> bool:
+        if not self.shape:
+            raise BridgeTypeError("A Tensor does not test its value. Use bool(t.to_numpy()).")
         # Without this, `if tensor:` would depend on the length of the first axis.
         return True
 
     def __repr__(self) -> str:
         return f"Tensor({self._placed.desc})"
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._placed)
