@@ -1,0 +1,47 @@
+"""The tutorials run, and are stored with small, clean outputs."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def outputs_of(notebook):
+    return [output for cell in notebook["cells"] for output in cell.get("outputs", ())]
+
+
+def has_a_picture(notebook):
+    return "data:image/png" in json.dumps(outputs_of(notebook))
+
+
+def test_the_manual_lists_every_notebook():
+    guide = (Path(__file__).parents[2] / "docs" / "guides" / "notebooks.md").read_text()
+    assert re.findall(r"`(\S+\.ipynb)`", guide) == [path.name for path in NOTEBOOKS]
+
+
+@each_notebook
+def test_a_notebook_is_stored_executed_small_and_clean(path):
+    notebook = json.loads(path.read_text())
+    counts = [cell["execution_count"] for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    assert has_a_picture(notebook)
+    assert path.stat().st_size < 1_000_000
+    for output in outputs_of(notebook):
+        assert output["output_type"] != "error"
+        assert output.get("name") != "stderr"
+        text = re.sub(r"[\w+/]{200,}", "", json.dumps(output))
+        assert not re.search(r"(?<![\w<])/\w+/", text), "an absolute path"
+
+
+@pytest.mark.notebooks
+@each_notebook
+def test_a_notebook_runs(path, tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=tmp_path, timeout=600)
+    assert has_a_picture(notebook)
