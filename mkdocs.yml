@@ -1,0 +1,90 @@
+site_name: neat_bridge
+site_description: Camera frames between OpenCV, NumPy and PyTorch with no hidden copy
+# So that the built site can be read straight from the disk.
+use_directory_urls: false
+
+theme:
+  name: readthedocs
+  # It would come from a CDN. Pygments highlights at build time instead.
+  highlightjs: false
+  navigation_depth: 3
+extra_css: [stylesheets/manual.css]
+
+nav:
+  - Start:
+      - index.md
+      - getting-started.md
+      - limits.md
+      - benchmarks.md
+  - Guides:
+      - guides/preprocessing.md
+      - guides/transforms.md
+      - guides/video.md
+      - guides/capture.md
+      - guides/loaders.md
+      - guides/distributed.md
+      - guides/audit.md
+      - guides/notebooks.md
+      - guides/planner.md
+      - guides/devices.md
+      - guides/operands.md
+      - guides/from-neat.md
+  - Concepts:
+      - concepts/tensors.md
+      - concepts/conversions.md
+      - concepts/views-and-copies.md
+      - concepts/meanings.md
+      - concepts/kernels.md
+      - concepts/architecture.md
+  - Reference:
+      - reference/index.md
+      - reference/tensor.md
+      - reference/labels.md
+      - reference/memory.md
+      - reference/conversions.md
+      - reference/preprocess.md
+      - reference/transforms.md
+      - reference/capture.md
+      - reference/audit.md
+      - reference/planner.md
+      - reference/operands.md
+      - reference/errors.md
+      - reference/environment.md
+      - reference/command.md
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+      pygments_style: friendly
+  - pymdownx.superfences
+  - toc:
+      permalink: "#"
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_section_style: list
+            filters: ["!^_", "^__(array|call|dlpack|dlpack_device|getitem|iter)__$"]
+            inherited_members: true
+            line_length: 88
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            signature_crossrefs: true
