@@ -7,10 +7,13 @@ one, or 0 if it is unused.
 from __future__ import annotations
 
 import contextlib
+import math
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.model.description import Description
 from neat_bridge.model.parsing import Named, as_int, as_ints
+from neat_bridge.model.strides import Ints
 
 tensor_component_index_max_count = 4
 """The most dimensions that one code can fold."""
@@ -100,3 +103,20 @@ def decode_component(code: Any) -> tuple[TensorComponentBitmask, tuple[int, ...]
         f"{int(number):#010x} is no component's code. Use a TensorComponentType or "
         "encode_component()."
     )
+
+
+def innermost_first(desc: Description) -> tuple[Ints, Ints]:
+    """Return the lengths and the strides of five dimensions."""
+    dims, strides = desc.shape[::-1], desc.strides[::-1]
+    beyond = dims[-1] * strides[-1] if dims else desc.dtype.itemsize
+    missing = DIMENSIONS - len(dims)
+    return dims + (1,) * missing, strides + (beyond,) * missing
+
+
+def value_of(desc: Description, kind: TensorComponentBitmask, dimensions: Ints) -> int:
+    """Return the number that a decoded component stands for."""
+    if kind is TensorComponentBitmask.OffsetFirstElement:
+        return desc.offset
+    dims, strides = innermost_first(desc)
+    numbers = strides if kind is TensorComponentBitmask.Stride else dims
+    return math.prod(numbers[dimension] for dimension in dimensions)

@@ -11,6 +11,9 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument
 
+# Each file that has stood at a path, in the order in which they were loaded.
+_builds: dict[str, dict[int, int]] = {}
+
 
 def load(library: Any) -> ctypes.CDLL:
     """Return a loaded library as it is, or load one by its path or its system name."""
@@ -21,11 +24,22 @@ def load(library: Any) -> ctypes.CDLL:
     path = os.fspath(library)
     try:
         # The loader looks for a bare file name everywhere but in the current folder.
-        return ctypes.CDLL(os.path.abspath(path) if os.path.exists(path) else path)
+        return _load_file(os.path.abspath(path)) if os.path.exists(path) else ctypes.CDLL(path)
     except (OSError, ValueError) as error:
         raise SourceError(
             f"{path!r} cannot be loaded ({error}). Build it with cc -shared -fPIC."
         ) from None
+
+
+def _load_file(path: str) -> ctypes.CDLL:
+    # The loader answers a name that it knows with the old code, even once the file has been built
+    # again. So each build gets a spelling of its own: ./k.so, ././k.so and so on.
+    builds = _builds.setdefault(path, {})
+    number = builds.setdefault(os.stat(path).st_ino, len(builds))
+    folder, name = os.path.split(path)
+    library = ctypes.CDLL(os.path.join(folder, *[os.curdir] * (number + 1), name))
+    library._name = path
+    return library
 
 
 def address_in(library: ctypes.CDLL, symbol: str, definition: str) -> int:
@@ -49,6 +63,5 @@ def check_signature(library: ctypes.CDLL, name: str, arguments: Sequence[Argumen
     if compiled != (declared := declaration.signature(arguments)):
         raise BridgeValueError(
             f"{library._name} was compiled for {name}({compiled}), but the protocol is "
-            f"{name}({declared}). Compile it again, to a new file name if this process has "
-            "loaded the old one."
+            f"{name}({declared}). Compile it again, against the new c_declaration()."
         )

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neat_bridge.errors import BridgeValueError, ConstraintError, DeviceError
+from neat_bridge.errors import BridgeValueError, ConstraintError
 from neat_bridge.memory.host import aligned_bytes
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.overlap import overlaps
+from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
@@ -26,24 +27,22 @@ from neat_bridge.operands.arguments import Argument
 from neat_bridge.operands.scalars import encoder_for
 from neat_bridge.operands.structured import ArgumentFormat
 from neat_bridge.operands.tensor_operand import TensorOperand
-from neat_bridge.operands.wrapping import placed_of
+from neat_bridge.operands.wrapping import first_address, glance, placed_of
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step
 from neat_bridge.planner import TensorConstraint
-from neat_bridge.planner.adapting import steps_for
+from neat_bridge.planner.adapting import _keeps_values, steps_for
 from neat_bridge.tensor import Tensor
 
-# What C receives (None if a copy must come first), the object that keeps it valid, the tensor, and
-# the addresses between which that lies. A plain tuple, since every call makes one per argument.
-Passed = tuple[Any, object, Any, float, float]
+# What C receives (None if a copy must come first), the object that keeps it valid, and the
+# addresses between which it lies. A plain tuple, since every call makes one per argument.
+Passed = tuple[Any, object, float, float]
+# The bytes of each storage that a call has mapped.
+Windows = dict[TensorBuffer, Array]
 
 _MOST_FORMS = 256
 _READ, _READ_WRITE = MapMode.Read, MapMode.ReadWrite
 _pack_pointer = struct.Struct("P0q").pack
-# NumPy's C ABI puts an array's address right after the object's header. Reading it there is several
-# times faster than `array.ctypes.data`, which would be half the cost of a call.
-_DATA_FIELD = object.__basicsize__
-_read_pointer = ctypes.c_void_p.from_address
 
 
 class ScalarParameter:
@@ -56,9 +55,9 @@ class ScalarParameter:
         )
         self._encode = encoder_for(argument.stype.type, dtype)
 
-    def take(self, value: Any) -> Passed:
+    def take(self, value: Any, windows: Windows) -> Passed:
         """Check the number against its type."""
-        return self._encode(value), None, None, 0, 0
+        return self._encode(value), None, 0, 0
 
 
 class ScratchParameter:
@@ -70,12 +69,12 @@ class ScratchParameter:
         element = argument.stype.type
         self._bits = 4 if element.is_packed else 8 * (element.dtype or TensorDType.UInt8).itemsize
 
-    def take(self, value: Any) -> Passed:
+    def take(self, value: Any, windows: Windows) -> Passed:
         """Allocate as many zeroed elements as `value` says."""
         size = (as_int(value, "The number of scratch elements", 0) * self._bits + 7) // 8
         check_limit("max_output_bytes", size, "The scratch memory's size in bytes")
         scratch = aligned_bytes(size, zeroed=True)
-        return scratch.ctypes.data, scratch, None, 0, 0
+        return first_address(scratch), scratch, 0, 0
 
 
 class _Form(NamedTuple):
@@ -104,32 +103,57 @@ class MemoryParameter:
         )
         self._forms: dict[tuple[Any, ...], _Form] = {}
 
-    def take(self, value: Any) -> Passed:
+    def take(self, value: Any, windows: Windows) -> Passed:
         """Map the memory if it fits. An output that does not is refused."""
         if type(value) is Tensor:
-            placed = value._placed
-        else:
-            placed = placed_of(value.tensor if isinstance(value, TensorOperand) else value)
+            return self._take_placed(value._placed, windows)
+        seen = glance(value, self._written)
+        if seen is None:
+            return self._take_placed(memory_of(value), windows)
+        key, address, keep, room = seen
+        if form := self._forms.get(key):
+            fields, alignment, low, high = form
+            if high <= room and not address % alignment:
+                passed = _pack_pointer(address) + fields if fields else address
+                return passed, keep, address + low, address + high
+        placed = placed_of(value)
+        taken = self._take_placed(placed, windows)
+        if taken[0] is not None:
+            self._learn(key, placed.desc)
+        return taken
+
+    def _take_placed(self, placed: Placed, windows: Windows) -> Passed:
         desc, storage = placed.desc, placed.storage
         form = self._forms.get(desc[:3])
         if form is None or desc.planes or desc.device is not CPU:
             if faults := self._faults(desc):
                 return self._misfit(placed, faults)
-            form = form or self._learn(desc)
+            form = form or self._learn(desc[:3], desc)
         fields, alignment, low, high = form
         if self._written and desc.read_only:
             placed.require_writable()
+        keep: object
         if isinstance(storage, TorchBuffer):
-            keep, address = None, _torch_address(storage, desc.offset, high)
+            # Not through numpy(), which forbids the owner ever to resize the tensor again.
+            keep, address = storage, storage.data + desc.offset
         elif (keep := storage._ready_array(desc)) is not None:
-            address = _read_pointer(id(keep) + _DATA_FIELD).value or 0
+            address = first_address(keep)
         else:
-            keep = storage._access(_READ_WRITE) if self._written else storage._host_bytes(_READ)
-            address = (_read_pointer(id(keep) + _DATA_FIELD).value or 0) + desc.offset
+            keep = self._bytes_of(storage, windows)
+            address = first_address(keep) + desc.offset
         if address % alignment and high:
             return self._misfit(placed, [f"address {address:#x} is not aligned to {alignment}"])
         passed = _pack_pointer(address) + fields if fields else address
-        return passed, keep, placed, address + low, address + high
+        return passed, keep, address + low, address + high
+
+    def _bytes_of(self, storage: TensorBuffer, windows: Windows) -> Array:
+        # Two mappings of one storage can be two copies, and the last to be written back would win.
+        memory = windows.get(storage)
+        if memory is None:
+            memory = storage._access(_READ_WRITE) if self._written else storage._host_bytes(_READ)
+            if storage.map_fn:
+                windows[storage] = memory
+        return memory
 
     def steps(self, placed: Placed) -> list[Step]:
         """Decide the copies that make an input fit."""
@@ -143,18 +167,29 @@ class MemoryParameter:
             raise ConstraintError(
                 f"It is {desc}: {unmet['rank']}. Index or reshape it.", [unmet["rank"]]
             )
-        if "dtype" in unmet and self._argument.stype.type.is_packed:
-            raise ConstraintError(
-                f"It is {desc}, and a cast would not pack it. Pass uint8, with two "
-                f"{self._argument.stype.type.name} values in each byte.",
-                [unmet["dtype"]],
-            )
+        if "dtype" in unmet:
+            self._require_castable(desc, unmet["dtype"])
         faults, itemsize = list(unmet.values()), desc.dtype.itemsize
         if any(stride % itemsize for stride in tidy_strides(desc.shape, desc.strides, itemsize)):
             faults.append(f"strides {desc.strides} are not aligned to {itemsize}")
         if self._written and overlaps_itself(desc.shape, desc.strides, itemsize):
             faults.append(f"strides {desc.strides} make elements share memory")
         return faults
+
+    def _require_castable(self, desc: Description, fault: str) -> None:
+        element, (wanted,) = self._argument.stype.type, self._constraint.dtypes
+        if element.is_packed:
+            raise ConstraintError(
+                f"It is {desc}, and a cast would not pack it. Pass uint8, with two "
+                f"{element.name} values in each byte.",
+                [fault],
+            )
+        if not self._written and not _keeps_values(desc.dtype, wanted):
+            raise ConstraintError(
+                f"It is {desc}: {fault}, and a cast could change values. Pass {wanted.label}; "
+                f"Tensor.to({wanted.label!r}) makes that cast.",
+                [fault],
+            )
 
     def _misfit(self, placed: Placed, faults: list[str]) -> Passed:
         if self._written:
@@ -163,9 +198,9 @@ class MemoryParameter:
                 f"so pass memory that fits ({self._argument.stype}, on the CPU).",
                 faults,
             )
-        return None, None, placed, -math.inf, math.inf
+        return None, None, -math.inf, math.inf
 
-    def _learn(self, desc: Description) -> _Form:
+    def _learn(self, key: tuple[Any, ...], desc: Description) -> _Form:
         itemsize = desc.dtype.itemsize
         strides = tidy_strides(desc.shape, desc.strides, itemsize)
         numbers = (*desc.shape[::-1], *strides[::-1]) if self._strided else ()
@@ -176,7 +211,7 @@ class MemoryParameter:
         )
         if len(self._forms) >= _MOST_FORMS:
             self._forms.clear()
-        self._forms[desc[:3]] = form
+        self._forms[key] = form
         return form
 
 
@@ -192,26 +227,18 @@ def parameter_for(argument: Argument) -> Parameter:
     return MemoryParameter(argument)
 
 
-def require_apart(output: Passed, other: Passed, name: str) -> None:
+def memory_of(value: Any) -> Placed:
+    """Return the memory of whatever may be passed for a pointer or a tensor."""
+    return placed_of(value.tensor if isinstance(value, TensorOperand) else value)
+
+
+def require_apart(output: Any, other: Any, name: str, windows: Windows) -> None:
     """Raise if an output shares a byte with the argument called `name`."""
-    first, second = output[2], other[2]
-    if first.storage is second.storage and first.storage.map_fn:
-        # Two mappings of one storage need not have one address, so both are judged in the first.
-        window = TensorBuffer(data=output[1])
-        first, second = Placed(window, first.desc), Placed(window, second.desc)
-    elif output[4] <= other[3] or other[4] <= output[3]:
-        return
+    first, second = (
+        Placed(TensorBuffer(data=windows[p.storage]), p.desc) if p.storage in windows else p
+        for p in (memory_of(output), memory_of(other))
+    )
     if overlaps(first, second):
         raise BridgeValueError(
             f"It overlaps {name!r}. Pass separate memory, or declare one 'in_out' argument."
         )
-
-
-def _torch_address(storage: TorchBuffer, offset: int, reach: int) -> int:
-    # Not through numpy(), which is slower and forbids the owner ever to resize the tensor again.
-    memory = storage.torch_storage
-    if reach and memory.nbytes() < offset + reach:
-        raise DeviceError(
-            f"Its torch storage shrank to {memory.nbytes():,} bytes. Wrap the torch tensor again."
-        )
-    return int(memory.data_ptr()) + offset

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.memory.storage import StorageKind
@@ -17,10 +16,11 @@ from neat_bridge.model.parsing import as_instance, as_int, settle
 from neat_bridge.operands import tiles
 from neat_bridge.operands.components import (
     DIMENSIONS,
-    TensorComponentBitmask,
     TensorComponentType,
     decode_component,
     encode_component,
+    innermost_first,
+    value_of,
 )
 from neat_bridge.operands.names import c_identifier
 from neat_bridge.operands.tiles import TensorTileSampler
@@ -28,7 +28,8 @@ from neat_bridge.operands.wrapping import placed_of
 from neat_bridge.tensor import Tensor
 
 
-class TensorInfo(NamedTuple):
+@dataclass(frozen=True)
+class TensorInfo:
     """A tensor in five dimensions, innermost first.
 
     Attributes:
@@ -141,7 +142,8 @@ class TensorOperand:
 
         A negative position lies before the border. It does not count from the end.
         """
-        placed = tiles.load(self._tensor._placed, self._locate(position), f"{self._name}.load")
+        operation = f"{self._name}.load"
+        placed = tiles.load(self._tensor._placed, self._locate(position, operation), operation)
         return self._tensor._derived(placed)
 
     def store(self, position: Sequence[int], values: Any) -> None:
@@ -149,8 +151,9 @@ class TensorOperand:
 
         `values` has the shape of the tile or of its part inside. What lies outside is dropped.
         """
-        spans = self._locate(position)
-        tiles.store(self._tensor._placed, spans, placed_of(values), f"{self._name}.store")
+        operation = f"{self._name}.store"
+        spans = self._locate(position, operation)
+        tiles.store(self._tensor._placed, spans, placed_of(values), operation)
 
     def component(self, component_type: Any) -> TensorComponentOperand:
         """Return any component: by its `TensorComponentType`, its name or its code."""
@@ -207,8 +210,8 @@ class TensorOperand:
     def __repr__(self) -> str:
         return f"<TensorOperand {self._name}: {self._tensor._placed.desc}>"
 
-    def _locate(self, position: Sequence[int]) -> list[tiles.Span]:
-        return tiles.locate(self._tensor.shape, self._tile, self._sampler, position)
+    def _locate(self, position: Sequence[int], operation: str) -> list[tiles.Span]:
+        return tiles.locate(self._tensor.shape, self._tile, self._sampler, position, operation)
 
 
 @dataclass(frozen=True, repr=False)
@@ -226,12 +229,7 @@ class TensorComponentOperand:
     def __post_init__(self) -> None:
         as_instance(self.tensor, TensorOperand, "A component's tensor")
         kind, dimensions = decode_component(self.component_type)
-        info = self.tensor.info
-        if kind is TensorComponentBitmask.OffsetFirstElement:
-            value = info.offset_first_element_in_bytes
-        else:
-            numbers = info.strides if kind is TensorComponentBitmask.Stride else info.dims
-            value = math.prod(numbers[dimension] for dimension in dimensions)
+        value = value_of(self.tensor.tensor._placed.desc, kind, dimensions)
         settle(self, component_type=encode_component(kind, *dimensions), _value=value)
 
     def __index__(self) -> int:
@@ -249,8 +247,4 @@ def _info_of(tensor: Tensor, name: str) -> TensorInfo:
         raise BridgeValueError(
             f"The operand {name!r} has the shape {desc.shape}. Reshape it to {DIMENSIONS} axes."
         )
-    dims, strides = desc.shape[::-1], desc.strides[::-1]
-    beyond = dims[-1] * strides[-1] if dims else desc.dtype.itemsize
-    missing = DIMENSIONS - len(dims)
-    dims, strides = dims + (1,) * missing, strides + (beyond,) * missing
-    return TensorInfo(desc.dtype, dims, strides, desc.offset, tensor.layout, desc.device)
+    return TensorInfo(desc.dtype, *innermost_first(desc), desc.offset, tensor.layout, desc.device)

@@ -12,16 +12,16 @@ from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeIndexError, BridgeValueError
 from neat_bridge.interop import numpy_arrays
+from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.model.description import Description
 from neat_bridge.model.layout import H, N, W
 from neat_bridge.model.parsing import Named, as_ints, settle
 from neat_bridge.model.semantic import Semantic
-from neat_bridge.model.strides import Ints
+from neat_bridge.model.strides import Ints, overlaps_itself
 from neat_bridge.model.validation import validate
 from neat_bridge.operands.wrapping import same_elements
 from neat_bridge.ops.copying import copy_into
-from neat_bridge.ops.outputs import checked_out
 from neat_bridge.ops.selection import indexed
 from neat_bridge.ops.steps import show
 
@@ -114,7 +114,9 @@ def _clipped(start: int, size: int, length: int) -> slice:
     return slice(min(max(start, 0), length), min(max(start + size, 0), length))
 
 
-def locate(shape: Ints, tile: Ints, sampler: TensorTileSampler, position: Any) -> list[Span]:
+def locate(
+    shape: Ints, tile: Ints, sampler: TensorTileSampler, position: Any, operation: str
+) -> list[Span]:
     """Place a tile on each axis."""
     starts = filled(as_ints(position, "The position"), (0,) * len(shape), "The position")
     spans = []
@@ -127,9 +129,9 @@ def locate(shape: Ints, tile: Ints, sampler: TensorTileSampler, position: Any) -
         pads = mode is _Mode.ClampToBorder or (mode is _Mode.ClampToNearest and length)
         if spans[-1].is_padded and not pads:
             raise BridgeIndexError(
-                f"A tile of {tile} at {starts} leaves the shape {shape} on axis {len(spans) - 1}, "
-                f"whose address mode is {mode.label!r}. Keep it inside, or give the sampler a mode "
-                "such as 'skip' or 'clamp_to_border'."
+                f"{operation}: A tile of {tile} at {starts} leaves the shape {shape} on axis "
+                f"{len(spans) - 1}, whose address mode is {mode.label!r}. Keep it inside, or give "
+                "the sampler a mode such as 'skip' or 'clamp_to_border'."
             )
     return spans
 
@@ -161,16 +163,24 @@ def store(target: Placed, spans: list[Span], values: Placed, operation: str) -> 
     )
     if not fits or (values.desc.dtype, values.desc.device) != (wanted.dtype, wanted.device):
         raise BridgeValueError(
-            f"The values are {values.desc}, but the tile is {wanted.dtype.label}{list(tile)} on "
-            f"{wanted.device}. Pass that shape, dtype and device."
+            f"{operation}: The values are {values.desc}, but the tile is "
+            f"{wanted.dtype.label}{list(tile)} on {wanted.device}. "
+            "Pass that shape, dtype and device."
         )
     cuts = [s.in_tile if n == s.size else slice(None) for s, n in zip(spans, shape, strict=True)]
     values = _part(values, cuts)
     target.require_writable()
-    if wanted.nbytes and not same_elements(inside, values):
-        checked_out(inside, wanted, [values])
-        with convert(ConversionKind.Pack, operation, values.desc, wanted):
-            copy_into(inside, values)
+    if not wanted.nbytes or same_elements(inside, values):
+        return
+    if overlaps_itself(wanted.shape, wanted.strides, wanted.dtype.itemsize):
+        raise BridgeValueError(
+            f"{operation}: The strides {wanted.strides} make the tile's elements share memory. "
+            "Store into a real array, not a broadcast or expanded one."
+        )
+    if overlaps(inside, values):
+        raise BridgeValueError(f"{operation}: The values overlap the tile. Store their clone().")
+    with convert(ConversionKind.Pack, operation, values.desc, wanted):
+        copy_into(inside, values)
 
 
 def _runs(span: Span) -> list[tuple[slice, slice | None]]:

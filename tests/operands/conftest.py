@@ -95,6 +95,18 @@ _KERNELS = {
         }""",
     Protocol("split", [_pointer("low", "out", "u8"), _pointer("high", "out", "u8")]): """
         void split(uint8_t *low, uint8_t *high) { *low = 1; *high = 2; }""",
+    Protocol(
+        "twice",
+        [
+            _tensor("strided", "in", "u8", 2),
+            _pointer("flat", "in", "u8"),
+            Argument("number", "in", "s64"),
+            _pointer("dst", "out", "s64"),
+        ],
+    ): """
+        void twice(const nb_const_u8_2d *a, const uint8_t *b, int64_t number, int64_t *dst) {
+            *dst = *a->data == *b ? number : -1;
+        }""",
     # It ends early only if another thread answers while it runs.
     Protocol("handshake", [_pointer("flags", "in_out", "u8")]): """
         #include <time.h>

@@ -73,7 +73,8 @@ def test_components_count_from_the_innermost_dimension():
 def test_an_operand_describes_its_tensor_and_missing_dimensions_are_one():
     frame = nb.Tensor.from_cv_mat_view(np.zeros((10, 20, 3), np.uint16))
     op = TensorOperand("frame", frame.crop(2, 1, 9, 5))
-    assert op.info[1:4] == ((3, 7, 4, 1, 1), (2, 6, 120, 480, 480), 132)
+    assert (op.info.dims, op.info.strides) == ((3, 7, 4, 1, 1), (2, 6, 120, 480, 480))
+    assert op.info.offset_first_element_in_bytes == 132
     assert (op.data_type, op.info.layout) == (nb.TensorDType.UInt16, nb.TensorLayout.HWC)
     assert op.storage_type is nb.StorageKind.CpuExternal
     assert op.is_constant

@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import mmap
 import threading
 
@@ -140,7 +141,7 @@ def test_four_bit_values_travel_packed_and_are_never_cast(kernels):
 
 
 MISFIT_INPUTS = {
-    "dtype": (lambda a: a.astype(np.float64), "Convert"),
+    "dtype": (lambda a: a.astype(np.uint16), "Convert"),
     "strides": (lambda a: shifted(np.repeat(a, 2), 0)[::2], "Pack"),
     "element alignment": (lambda a: shifted(a, 1), "Pack"),
     "declared alignment": (lambda a: shifted(a, 16), "Pack"),
@@ -251,7 +252,7 @@ def test_scratch_takes_a_sensible_count(kernels, count):
 def test_an_output_may_overlap_no_other_argument(kernels):
     whole, other = noise(8, 5), noise(4, 5)
     before = whole.copy()
-    for b in (whole[:4], torch.from_numpy(whole)[3:7], whole[6:2:-1], whole.view(np.int32)[:4]):
+    for b in (whole[:4], torch.from_numpy(whole)[3:7], whole[6:2:-1], whole.view(np.int16)[:4]):
         with pytest.raises(nb.BridgeValueError, match=r"'dst' of blend: It overlaps 'b'"):
             kernels.blend(other, b, 1.0, whole[:4])
     with pytest.raises(nb.BridgeValueError, match=r"'high' of split: It overlaps 'low'"):
@@ -286,3 +287,120 @@ def test_each_argument_must_be_given_once(kernels, count, names):
     byte = np.zeros(1, np.uint8)
     with pytest.raises(nb.BridgeTypeError, match=r"\['low', 'high'\] once"):
         kernels.split(*[byte] * count, **dict.fromkeys(names, byte))
+
+
+@pytest.mark.parametrize(
+    "src",
+    [np.full(4, 0.9, np.float32), np.full(4, 256), np.full(4, -1, np.int8), np.full(4, 1j)],
+    ids=lambda array: array.dtype.name,
+)
+def test_an_integer_input_is_never_truncated_or_wrapped(kernels, src):
+    dst = np.full(4, 7, np.uint8)
+    with nb.trace() as log, pytest.raises(nb.ConstraintError, match=r"'src'.*to\('uint8'\)"):
+        kernels.column(src, 1, 4, dst)
+    assert (dst.tolist(), list(log.traces)) == ([7] * 4, [])
+
+
+@pytest.mark.parametrize("value", [1e300, 2**24 + 1, np.int32(2**24 + 1), np.complex64(1j)])
+def test_a_float_input_is_never_rounded(kernels, value):
+    with pytest.raises(nb.ConstraintError, match=r"'src' of reverse.*change values"):
+        kernels.reverse(np.full(4, value), noise(4), 4, 4)
+
+
+def test_a_quantised_input_reaches_a_float_argument_as_its_real_values(kernels):
+    src = nb.Tensor.from_numpy(np.array([-1, 0.5, 2], np.float32))
+    dst = np.zeros(3, np.float32)
+    kernels.reverse(src.quantize(scale=0.5, zero_point=3), dst, 3, 3)
+    assert dst.tolist() == [2, 0.5, -1]
+
+
+def test_the_stride_of_a_frame_is_refused_beside_a_copy_of_its_crop(kernels):
+    frame, dst = noise(6, 50, dtype=np.uint8), np.zeros(2, np.uint8)
+    operand = TensorOperand("frame", frame)
+    with (
+        nb.trace() as log,
+        pytest.raises(nb.BridgeValueError, match=r"'pitch' of column.*'src' has to be copied"),
+    ):
+        kernels.column(frame[:, 4:20], operand.stride1(), 2, dst)
+    assert not log.traces
+    kernels.column(frame[2:], operand.stride1(), 2, dst)
+    np.testing.assert_array_equal(dst, frame[2:4, 0])
+
+
+def test_a_stride_is_refused_if_its_tensor_arrives_in_two_forms(kernels):
+    operand, dst = TensorOperand("x", noise(6, 50, dtype=np.uint8)[:, :3]), np.zeros(1, np.int64)
+    with pytest.raises(nb.BridgeValueError, match=r"'number' of twice.*'flat' has to be copied"):
+        kernels.twice(operand, operand, operand.stride1(), dst)
+    kernels.twice(operand, operand, operand.dim1(), dst)
+    assert dst[0] == 6
+
+
+def written_back(device):
+    """A tensor whose every mapping is a copy, which is written back when it is unmapped."""
+
+    def map_fn(mode):
+        window = bytearray(device)
+        return nb.Mapping(window, unmap=lambda: device.__setitem__(slice(None), window))
+
+    return nb.Tensor(nb.TensorBuffer(size_bytes=len(device), map_fn=map_fn), shape=(len(device),))
+
+
+def test_parts_of_one_mapped_storage_share_a_mapping(kernels):
+    device = bytearray(4)
+    tensor = written_back(device)
+    kernels.split(tensor[:2], tensor[2:])
+    assert list(device) == [1, 0, 2, 0]
+    kernels.column(tensor[2:], 1, 1, tensor[1:2])
+    assert list(device) == [1, 2, 2, 0]
+
+
+def test_a_refusal_that_is_kept_leaves_nothing_mapped(kernels):
+    device = bytearray(4)
+    tensor = written_back(device)
+    with pytest.raises(nb.BridgeValueError, match="overlaps") as error:
+        kernels.split(tensor[:3], tensor[2:])
+    device[0] = 9
+    del error
+    gc.collect()
+    assert device[0] == 9
+
+
+def _shrunk(tensor):
+    view = torch.ones(5, 5)[1:]
+    view.untyped_storage().resize_(96)
+    return view
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda t: t.requires_grad_(), "detach"),
+        (lambda t: t._neg_view(), "pending sign"),
+        (lambda t: t.to("meta"), "meta"),
+        (lambda t: t.to_sparse(), "to_dense"),
+        (lambda t: t.int(), "dtype is int32"),
+        (lambda t: t[:1].expand(4, 5), "share memory"),
+        (lambda t: torch.from_numpy(shifted(t.numpy(), 2)), "not aligned"),
+        (lambda t: torch._efficientzerotensor(4, 5), "no memory"),
+        (_shrunk, "shrunk"),
+    ],
+)
+def test_a_torch_tensor_is_checked_though_one_like_it_has_passed(kernels, spoil, reason):
+    kernels.blend(*torch.ones(2, 4, 5), 1.0, torch.ones(4, 5))
+    with pytest.raises(nb.BridgeError, match=f"'dst' of blend: .*{reason}"):
+        kernels.blend(*torch.ones(2, 4, 5), 1.0, spoil(torch.ones(4, 5)))
+
+
+def test_repeated_calls_on_torch_views_find_each_ones_own_memory(kernels):
+    rows = torch.arange(120.0).reshape(6, 4, 5)
+    expected = rows.numpy().copy()
+    with nb.trace() as log:
+        for i in range(4):
+            kernels.blend(rows[i], rows[i + 1], 2.0, rows[i + 2])
+            expected[i + 2] = expected[i] + 2 * expected[i + 1]
+    np.testing.assert_array_equal(rows.numpy(), expected)
+    assert [row.kind.name for row in log.traces] == ["View"] * 4
+    with pytest.raises(nb.BridgeValueError, match="overlaps 'b'"):
+        kernels.blend(rows[0], rows[1], 2.0, rows[1])
+    with pytest.raises(nb.ExchangeError, match="'a' of blend"):
+        torch.vmap(lambda row: kernels.blend(row, rows[1], 2.0, rows[2]))(rows)

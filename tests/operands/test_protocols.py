@@ -203,3 +203,17 @@ def test_a_declaration_that_cannot_work_is_refused(make, reason):
 def test_directions_say_who_reads_and_who_writes():
     arguments = [Argument("x", d, StructuredType("u8", ndims=1)) for d in Argument.Direction]
     assert [(a.in_(), a.out()) for a in arguments] == [(True, False), (False, True), (True, True)]
+
+
+def test_binding_again_after_a_rebuild_runs_the_new_code(build, tmp_path):
+    protocol = Protocol("version", [Argument("y", "out", StructuredType("u8", "global_pointer"))])
+    path, bound = tmp_path / "version.so", []
+    for number in range(3):
+        body = f"void version(uint8_t *y) {{ *y = {number}; }}\n"
+        build(protocol.c_declaration() + body).replace(path)
+        bound += [protocol.bind(path), protocol.bind(path)]
+    seen = np.zeros((6, 1), np.uint8)
+    for kernel, result in zip(bound, seen, strict=True):
+        kernel(result)
+    assert seen.ravel().tolist() == [0, 0, 1, 1, 2, 2]
+    assert str(path) in repr(bound[-1])

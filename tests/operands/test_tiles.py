@@ -150,3 +150,15 @@ def test_a_store_that_cannot_work_changes_nothing():
 def test_a_tile_or_sampler_that_cannot_work_is_refused(options):
     with pytest.raises(nb.BridgeError):
         TensorOperand("x", counting(6, 8), **options)
+
+
+def test_a_refused_load_or_store_names_the_operand():
+    array = counting(6, 8)
+    op = TensorOperand("mask", array, (2, 3))
+    with pytest.raises(nb.BridgeIndexError, match=r"^mask\.load: "):
+        op.load((5, 0))
+    with pytest.raises(nb.BridgeValueError, match=r"^mask\.store: The values overlap.*clone"):
+        op.store((0, 0), array[1:3, 1:4])
+    shared = np.lib.stride_tricks.as_strided(array, strides=(0, 1))
+    with pytest.raises(nb.BridgeValueError, match=r"^mask\.store: .*share memory"):
+        TensorOperand("mask", shared, (2, 3)).store((0, 0), counting(2, 3))
