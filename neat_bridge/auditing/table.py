@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import string
 from collections import Counter
 from typing import NamedTuple
 
@@ -32,11 +33,22 @@ def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+def _is_cell(file: str) -> bool:
+    folder = os.path.basename(os.path.dirname(file))
+    return folder.startswith("ipykernel_") or file.startswith("<ipython-input")
+
+
 def short_names(lines: list[AuditLine]) -> dict[str, str]:
-    """Name each file by its base name, or in full where two share one."""
+    """Name each file by its base name, or in full where two share one.
+
+    A notebook cell's file has a meaningless name, so cells are lettered if there are several.
+    """
     names = {line.file: os.path.basename(line.file) for line in lines}
     uses = Counter(names.values())
-    return {file: name if uses[name] == 1 else file for file, name in names.items()}
+    names = {file: name if uses[name] == 1 else file for file, name in names.items()}
+    cells = list(filter(_is_cell, names))
+    letters = (f"cell {letter}" for letter in string.ascii_uppercase)
+    return names | dict(zip(cells, letters if len(cells) > 1 else ["cell"], strict=False))
 
 
 def cells(found: AuditFinding) -> list[str]:

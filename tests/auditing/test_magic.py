@@ -42,6 +42,7 @@ def cells(tmp_path_factory):
 def test_a_cell_shows_its_report_and_then_its_value(cells):
     [report] = cells["audit"]["shown"]
     assert "total: 900.0 kB in 2 copies" in report["text/plain"]
+    assert [row[:8] for row in report["text/plain"].splitlines()[1:3]] == ["cell A:2", "cell B:2"]
     assert "<table" in report["text/html"]
     assert cells["audit"]["value"] == [200, 300, 3]
 
@@ -53,7 +54,7 @@ def test_the_cells_names_and_the_log_are_kept_with_the_editors_line_numbers(cell
 
 def test_a_cell_that_raises_fails_and_still_gets_its_report(cells):
     assert cells["raises"]["error"] == "ZeroDivisionError"
-    assert "frame.copy()" in cells["raises"]["shown"][0]["text/plain"]
+    assert "cell:2  180.0 kB" in cells["raises"]["shown"][0]["text/plain"]
 
 
 def test_the_options_are_read_and_checked(cells):
