@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 from collections.abc import Sequence
@@ -44,22 +45,38 @@ def _load_file(path: str) -> ctypes.CDLL:
 
 def address_in(library: ctypes.CDLL, symbol: str, definition: str) -> int:
     """Return the address of a symbol, which C would define as `definition`."""
-    try:
-        return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
-    except ValueError:
+    address = _find(library, symbol)
+    if address is None or _is_the_systems(library, symbol, address):
         raise BridgeValueError(
             f"{library._name} does not export {symbol!r}. Define `{definition}` after the "
             "protocol's c_declaration(), neither static nor hidden."
-        ) from None
+        )
+    return address
+
+
+def _find(library: ctypes.CDLL, symbol: str) -> int | None:
+    try:
+        return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))
+    except ValueError:
+        return None
+
+
+def _is_the_systems(library: ctypes.CDLL, symbol: str, address: int) -> bool:
+    # A search goes on into a library's dependencies, which have `gamma`, `index` and `select`.
+    for name in ("libc.so.6", "libm.so.6"):
+        with contextlib.suppress(OSError):
+            system = ctypes.CDLL(name)
+            if _find(system, symbol) == address:
+                return system._handle != library._handle
+    return False
 
 
 def check_signature(library: ctypes.CDLL, name: str, arguments: Sequence[Argument]) -> None:
     """Raise if the library says that it was compiled for other arguments. It need not say."""
-    try:
-        stamp = ctypes.c_char.in_dll(library, declaration.signature_symbol(name))
-    except ValueError:
+    stamp = _find(library, declaration.signature_symbol(name))
+    if stamp is None:
         return
-    compiled = ctypes.string_at(ctypes.addressof(stamp)).decode(errors="replace")
+    compiled = ctypes.string_at(stamp).decode(errors="replace")
     if compiled != (declared := declaration.signature(arguments)):
         raise BridgeValueError(
             f"{library._name} was compiled for {name}({compiled}), but the protocol is "

@@ -8,7 +8,7 @@ from typing import Any
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.model.parsing import as_instance
 
-# The keywords of C and C++, since a declaration serves both, and two macros that compilers define.
+# The keywords of C and C++, since a declaration serves both, and three common macros.
 _TAKEN = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
     char32_t class co_await co_return co_yield compl concept const const_cast consteval constexpr
@@ -17,7 +17,7 @@ _TAKEN = """
     nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
     return short signed sizeof static static_assert static_cast struct switch template this
     thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned using
-    virtual void volatile wchar_t while xor xor_eq linux unix
+    virtual void volatile wchar_t while xor xor_eq linux unix NULL
 """
 # Then the compiler's own names, those of the declaration, and those of <stdint.h>.
 _RESERVED = re.compile(

@@ -47,11 +47,13 @@ def _integer(lowest: int, highest: int, value: Any) -> int:
 
 def _real(largest: float, value: Any) -> float:
     if type(value) is not float:
-        is_float = isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
-        try:
-            value = float(value) if is_float else as_int(value, "")
-        except BridgeTypeError:
-            raise BridgeTypeError(f"The value is {value!r}. Pass a real number.") from None
+        if getattr(value, "shape", None) == () and hasattr(value, "item"):
+            value = value.item()
+        if not isinstance(value, numbers.Real):
+            try:
+                value = as_int(value, "")
+            except BridgeTypeError:
+                raise BridgeTypeError(f"The value is {value!r}. Pass a real number.") from None
     if largest < abs(value) < math.inf:
         raise BridgeValueError(f"The value is {value}. Pass one within {largest:g} of zero.")
     return float(value)

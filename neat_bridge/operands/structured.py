@@ -92,7 +92,8 @@ class StructuredType:
     """The type of one argument.
 
     Args:
-        type: A `StructuredType.Type`, its name (`"u8"`), or a dtype.
+        type: A `StructuredType.Type`, its name (`"u8"`), or a dtype. A `StructuredType.Format`
+            or a rank may stand here alone, for elements of any type.
         format: A `StructuredType.Format` or its name. By default Tensor if `ndims` is given, and
             otherwise Scalar.
         ndims: The rank of a Tensor; 1 by default.
@@ -111,6 +112,11 @@ class StructuredType:
         format: ArgumentFormat | str | None = None,
         ndims: int | None = None,
     ) -> None:
+        if format is None and ndims is None:
+            if isinstance(type, ArgumentFormat):
+                type, format = "any", type
+            elif isinstance(type, int):
+                type, ndims = "any", type
         implied = "scalar" if ndims is None else "tensor"
         form = ArgumentFormat.parse(implied if format is None else format)
         rank = 1 if ndims is None else as_int(ndims, "ndims", 1)

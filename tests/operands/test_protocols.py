@@ -1,4 +1,5 @@
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -69,6 +70,8 @@ def test_an_integer_arrives_whole_or_is_refused(echo, name):
     [
         ("f64", -2, 0xC000000000000000),
         ("f32", np.float32(1.5), 0x3FC00000),
+        ("f32", torch.tensor(1.5), 0x3FC00000),
+        ("f32", np.array(1.5), 0x3FC00000),
         ("f32", math.inf, 0x7F800000),
         ("f16", 0.1, 0x2E66),
         ("f16", -math.inf, 0xFC00),
@@ -88,7 +91,9 @@ def test_a_float_arrives_as_the_bits_of_its_type(echo, name, value, bits):
     ("name", "value"),
     [
         ("f64", 10**400),
+        ("f64", Fraction(10**400)),
         ("f32", 1j),
+        ("f32", np.array(1j)),
         ("f16", 70000),
         ("hf8", math.inf),
         ("f8_e8m0", -2),
@@ -164,7 +169,8 @@ def test_bind_refuses_a_library_that_does_not_match(library, kernels, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "2x", "a b", "a-b", "x\n", "größe", "int", "class", "int64_t", "__x", "nb_x", 3]
+    "name",
+    ["", "NULL", "2x", "a b", "a-b", "x\n", "größe", "int", "class", "int64_t", "__x", "nb_x", 3],
 )
 def test_a_name_that_c_cannot_take_is_refused(name):
     makers = (Protocol, Setting, lambda n: Argument(n, "in", "u8"), lambda n: TensorOperand(n, ONE))
@@ -217,3 +223,18 @@ def test_binding_again_after_a_rebuild_runs_the_new_code(build, tmp_path):
         kernel(result)
     assert seen.ravel().tolist() == [0, 0, 1, 1, 2, 2]
     assert str(path) in repr(bound[-1])
+
+
+def test_a_format_or_a_rank_alone_is_of_any_type():
+    assert StructuredType(3) == StructuredType("any", "tensor", 3)
+    pointer = StructuredType.Format.GlobalPointer
+    assert Argument("x", "in", pointer).stype == StructuredType("any", "global_pointer")
+
+
+def test_a_missing_kernel_is_not_taken_from_the_c_library(library, build):
+    with pytest.raises(nb.BridgeValueError, match="does not export 'select'"):
+        Protocol("select").bind(library)
+    own = Protocol("step", [Argument("y", "out", StructuredType("u8", "global_pointer"))])
+    seen = np.zeros(1, np.uint8)
+    own.bind(build(own.c_declaration() + "void step(uint8_t *y) { *y = 5; }\n"))(seen)
+    assert seen[0] == 5
