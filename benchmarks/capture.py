@@ -1,0 +1,188 @@
+"""End to end: a video file and a folder of JPEGs to model input, and memory over a long loop."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import neat_bridge as nb
+from benchmarks import harness, letterbox_peers
+from benchmarks.harness import Table
+from neat_bridge.preprocess.threads import default_threads
+
+CLIP_FRAMES = 180
+PHOTOS = 256
+WORKERS = 2
+LONG_LOOP = 100_000
+
+
+def run() -> list[Table]:
+    """Return the three tables."""
+    with tempfile.TemporaryDirectory() as folder:
+        return [video(Path(folder)), photos(Path(folder)), memory(Path(folder))]
+
+
+def _encode(path: Path, frames: Iterable[np.ndarray], size: tuple[int, int], **options: str) -> str:
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 30, options=options)
+        stream.height, stream.width = size
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="bgr24")))
+        container.mux(stream.encode())
+    return str(path)
+
+
+def _footage(count: int, size: tuple[int, int]) -> Iterator[np.ndarray]:
+    """The shipped clip, forwards and backwards, with the grain that scaling would smooth away."""
+    frames = [frame.to_numpy() for frame in nb.Capture(nb.samples.clip_path())]
+    frames += frames[::-1]
+    grain = np.random.default_rng(0).integers(0, 8, (size[0] + 64, size[1], 1), np.uint8)
+    grain = grain.repeat(3, axis=2)
+    for number in range(count):
+        scaled = cv2.resize(frames[number % len(frames)], size[::-1], interpolation=cv2.INTER_AREA)
+        yield cv2.add(scaled, grain[number * 7 % 64 :][: size[0]])
+
+
+def _drain(items: Iterable[Any], step: Callable[[Any], object] = id) -> None:
+    for item in items:
+        step(item)
+
+
+def _read_with_opencv(path: str) -> Iterator[np.ndarray]:
+    capture = cv2.VideoCapture(path)
+    while (frame := capture.read()[1]) is not None:
+        yield frame
+    capture.release()
+
+
+def _decode_only(path: str) -> None:
+    with av.open(path) as container:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        _drain(container.decode(stream))
+
+
+def video(folder: Path) -> Table:
+    """Race whole passes over one 1080p file."""
+    size, cores = (1080, 1920), default_threads()
+    path = _encode(folder / "hd.mp4", _footage(CLIP_FRAMES, size), size, preset="veryfast", b="6M")
+    megabits = Path(path).stat().st_size * 8 / 1e6 / (CLIP_FRAMES / 30)
+    pre = nb.Preprocess(nb.Letterbox(640))
+
+    def usual(threads: int) -> Callable[[str], None]:
+        def loop(path: str) -> None:
+            cv2.setNumThreads(threads)
+            torch.set_num_threads(threads)
+            _drain(_read_with_opencv(path), letterbox_peers.usual)
+
+        return loop
+
+    def ours(backend: Any) -> Callable[[str], None]:
+        return lambda path: _drain(nb.Capture(path, backend), lambda frame: pre(frame).to_torch())
+
+    baselines = {
+        "`cv2.VideoCapture`, usual code": usual(cores),
+        "`cv2.VideoCapture`, usual code on one thread": usual(1),
+    }
+    contenders = baselines | {
+        '`Capture(backend="opencv")`, `Preprocess`': ours("opencv"),
+        '`Capture(backend="av")`, `Preprocess`': ours("av"),
+        "Ceiling: PyAV decoding alone": _decode_only,
+    }
+    times = harness.race(contenders, [path], rounds=5)
+    best = min(times[name] for name in baselines)
+    return Table(
+        "A 1080p H.264 file to model input",
+        f"{CLIP_FRAMES} frames at {megabits:.1f} Mb/s (the shipped clip, enlarged, with grain "
+        "added), each letterboxed to a 640x640 float32 RGB CHW torch tensor. Opening the file is "
+        f"included. Every decoder may use all {cores} cores. Medians of 5 interleaved passes; the "
+        "ratio is to the faster of the two usual rows.",
+        ["loop", "frames/s", "ratio"],
+        [[name, f"{CLIP_FRAMES * 1e6 / t:.0f}", f"{best / t:.2f}x"] for name, t in times.items()],
+    )
+
+
+def _no_pixels(image: Image.Image) -> int:
+    return image.width
+
+
+def photos(folder: Path) -> Table:
+    """Race whole epochs over one folder of JPEGs."""
+    harness.one_thread()
+    (folder / "photos" / "class").mkdir(parents=True)
+    for number, pixels in enumerate(_footage(PHOTOS, (375, 500))):
+        cv2.imwrite(str(folder / "photos" / "class" / f"{number}.jpg"), pixels)
+    kilobytes = np.mean([path.stat().st_size for path in folder.glob("photos/*/*")]) / 1000
+    finish = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    finish += [v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+    pipelines = {
+        "training": v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), *finish]),
+        "evaluation": v2.Compose([v2.Resize(256), v2.CenterCrop(224), *finish]),
+    }
+
+    def epoch(transform: Any) -> Callable[[object], None]:
+        images = ImageFolder(folder / "photos", transform)
+        loader = DataLoader(images, 32, num_workers=WORKERS, persistent_workers=True)
+        return lambda _: _drain(loader)
+
+    rows = []
+    for name, usual in pipelines.items():
+        transforms = {"usual": usual, "ours": nb.transforms.from_torchvision(usual)}
+        contenders = {key: epoch(t) for key, t in (transforms | {"decode": _no_pixels}).items()}
+        theirs, mine, decode = harness.race(contenders, [None], rounds=5).values()
+        rates = [f"{PHOTOS * 1e6 / time:.0f}" for time in (theirs, mine, decode)]
+        shares = f"{decode / theirs:.0%}, {decode / mine:.0%}"
+        rows.append([name, *rates, f"{theirs / mine:.2f}x", shares])
+    return Table(
+        "JPEG files through a DataLoader",
+        f"Images a second from `ImageFolder`: {PHOTOS} JPEGs of 500x375 ({kilobytes:.0f} kB each), "
+        f"batches of 32, {WORKERS} persistent workers, ImageNet's transforms in torchvision v2 on "
+        'PIL images. "Decoding alone" is the same loader with no transform and no pixels sent '
+        "back. Medians of 5 interleaved epochs.",
+        [
+            "pipeline",
+            "torchvision",
+            "drop-in",
+            "decoding alone",
+            "ratio",
+            "decoding's share of each",
+        ],
+        rows,
+    )
+
+
+def memory(folder: Path) -> Table:
+    """Read the resident size at points along one long loop."""
+    path, size = folder / "long.h264", (48, 64)
+    _encode(path, _footage(100, size), size)
+    # A raw H.264 stream can be joined to itself.
+    path.write_bytes(path.read_bytes() * (LONG_LOOP // 100))
+    marks = (LONG_LOOP // 100, LONG_LOOP // 10, LONG_LOOP // 2, LONG_LOOP - 100)
+    pre, process, rows = nb.Preprocess(nb.Letterbox(32)), psutil.Process(), []
+    for backend in ("opencv", "av"):
+        sizes = []
+        with nb.trace(nb.ConversionTraceCollector(max_entries=1000)):
+            for frame in nb.Capture(path, backend):
+                pre(frame).to_torch()
+                if frame.index in marks:
+                    sizes.append(process.memory_info().rss / 1e6)
+        rows.append([backend, *(f"{size - sizes[0]:+.1f}" for size in sizes[1:])])
+    return Table(
+        "Resident memory over a long loop",
+        f"{LONG_LOOP:,} frames of 64x48 through `Capture`, `Preprocess` and `to_torch`, under a "
+        f"trace with `max_entries=1000`. Change in resident MB since frame {marks[0]:,}.",
+        ["back end", *(f"frame {mark:,}" for mark in marks[1:])],
+        rows,
+    )
