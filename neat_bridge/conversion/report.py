@@ -63,6 +63,7 @@ KIND_COLORS = {
 }
 _HEADINGS = ("line", "stage", "kind", "copied", "us", "from", "to")
 _NUMERIC = (3, 4)
+_RIGHT = "right;white-space:nowrap"
 
 
 def format_bytes(size: int) -> str:
@@ -95,6 +96,17 @@ def align(rows: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str
     ]
 
 
+def is_notebook_cell(path: str) -> bool:
+    """Tell whether this is one of the names that IPython makes up for a cell."""
+    folder, name = os.path.split(path)
+    return os.path.basename(folder).startswith("ipykernel_") or name.startswith("<ipython-input")
+
+
+def _short(location: str) -> str:
+    path, _, line = location.rpartition(":")
+    return f"cell:{line}" if is_notebook_cell(path) else os.path.basename(location)
+
+
 def _rows(snapshot: Snapshot) -> list[tuple[ConversionTrace, list[str]]]:
     entries = [(entry, "") for entry in snapshot.traces]
     entries += [(entry, " (refused)") for entry in snapshot.refused]
@@ -102,7 +114,7 @@ def _rows(snapshot: Snapshot) -> list[tuple[ConversionTrace, list[str]]]:
         (
             entry,
             [
-                os.path.basename(entry.location),
+                _short(entry.location),
                 entry.stage,
                 entry.kind.name + mark,
                 format_bytes(entry.bytes_copied),
@@ -133,7 +145,7 @@ def as_html(snapshot: Snapshot) -> str:
 
     def line(tag: str, cells: Sequence[str], bar: str) -> str:
         parts = [
-            f'<{tag} style="text-align:{"right" if number in _NUMERIC else "left"};'
+            f'<{tag} style="text-align:{"left" if number not in _NUMERIC else _RIGHT};'
             f'padding:2px 8px">{html.escape(cell)}</{tag}>'
             for number, cell in enumerate(cells)
         ]
@@ -145,9 +157,10 @@ def as_html(snapshot: Snapshot) -> str:
             "td",
             cells,
             f'<div style="height:10px;background:{KIND_COLORS[entry.kind]};'
+            f"opacity:{1 if number < len(snapshot.traces) else 0.3};"
             f'width:{100 * entry.bytes_copied / largest:.1f}%"></div>',
         )
-        for entry, cells in rows
+        for number, (entry, cells) in enumerate(rows)
     )
     return (
         f'<table style="font-size:12px"><thead>{line("th", _HEADINGS, "")}</thead>'

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+from collections import deque
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,24 @@ def aligned_bytes(size: int, *, zeroed: bool = False) -> Array:
     return aligned
 
 
+# glibc reuses smaller blocks by itself. From this size up it returns each to the system, which then
+# zeroes new pages for the next: that doubles the time of a loop that makes batches.
+_REUSED_SIZES = range(32 << 20, 256 << 20)
+_spare: deque[Array] = deque(maxlen=1)
+
+
+def _reusable_bytes(size: int) -> Array:
+    """Allocate a block that becomes the one spare when nothing refers to it any more."""
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = aligned_bytes(size)
+    if block.size != size:
+        del block
+        block = aligned_bytes(size)
+    return owner.guarded(block, None, partial(_spare.append, block))
+
+
 class OwnedBuffer(TensorBuffer):
     """New host memory, not initialised."""
 
@@ -47,7 +67,10 @@ class OwnedBuffer(TensorBuffer):
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._bytes = aligned_bytes(size)
+        self._bytes = _reusable_bytes(size) if size in _REUSED_SIZES else aligned_bytes(size)
+
+    def _misalignment(self, itemsize: int) -> int:
+        return 0
 
 
 class ArrayBuffer(TensorBuffer):

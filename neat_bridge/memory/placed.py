@@ -67,7 +67,7 @@ class Placed:
         for stride in desc.strides:
             if stride < 0 or stride % itemsize:
                 return False
-        return itemsize == 1 or not (desc.offset + (self.storage.data or 0)) % itemsize
+        return itemsize == 1 or not (desc.offset + self.storage._misalignment(itemsize)) % itemsize
 
     def array(self, *, write: bool = False) -> Array:
         """Return a dense tensor as an array of its carrier dtype, which keeps it mapped.

@@ -166,6 +166,10 @@ class TensorBuffer:
         """Return an array that is already laid out as `desc`, if there is one at hand."""
         return None
 
+    def _misalignment(self, itemsize: int) -> int:
+        """Return how far the first byte lies past a multiple of `itemsize`."""
+        return (self.data or 0) % itemsize
+
     def _locate(self, segment: str) -> tuple[TensorBuffer, int, int]:
         """Return the storage that holds a segment, and its offset and size there."""
         if not segment:

@@ -107,3 +107,14 @@ class TensorDType(Named):
 
 
 _BY_NAME = {dtype.label: dtype for dtype in TensorDType}
+
+
+def keeps_values(source: TensorDType, target: TensorDType) -> bool:
+    """Tell whether a cast from `source` to `target` is exact for every value."""
+    if target is TensorDType.BFloat16:
+        return source.itemsize == 1
+    if source.is_integer and source.itemsize == 8:
+        return False  # NumPy calls the cast to float64 safe, though it rounds.
+    # Every type that NumPy lacks is a float that fits float32.
+    as_numpy = source.carrier if source.in_numpy else np.dtype(np.float32)
+    return target.in_numpy and bool(np.can_cast(as_numpy, target.carrier))

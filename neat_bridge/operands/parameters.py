@@ -19,7 +19,7 @@ from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.model.description import Description
 from neat_bridge.model.device import CPU
-from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.dtype import TensorDType, keeps_values
 from neat_bridge.model.limits import check_limit
 from neat_bridge.model.parsing import as_int
 from neat_bridge.model.strides import extent, overlaps_itself, tidy_strides
@@ -31,7 +31,7 @@ from neat_bridge.operands.wrapping import first_address, glance, placed_of
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step
 from neat_bridge.planner import TensorConstraint
-from neat_bridge.planner.adapting import _keeps_values, steps_for
+from neat_bridge.planner.adapting import steps_for
 from neat_bridge.tensor import Tensor
 
 # What C receives (None if a copy must come first), the object that keeps it valid, and the
@@ -184,7 +184,8 @@ class MemoryParameter:
                 f"{element.name} values in each byte.",
                 [fault],
             )
-        if not self._written and not _keeps_values(desc.dtype, wanted):
+        only_rounds = desc.dtype.is_float and wanted.is_float
+        if not (self._written or only_rounds or keeps_values(desc.dtype, wanted)):
             raise ConstraintError(
                 f"It is {desc}: {fault}, and a cast could change values. Pass {wanted.label}; "
                 f"Tensor.to({wanted.label!r}) makes that cast.",

@@ -6,14 +6,12 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from neat_bridge.conversion.kinds import ConversionCost, ConversionKind, estimate_conversion_cost
 from neat_bridge.errors import BridgeError, BridgeValueError, ConstraintError
 from neat_bridge.memory.backends import resolve_device
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
+from neat_bridge.model.dtype import TensorDType, keeps_values
 from neat_bridge.model.parsing import as_instance
 from neat_bridge.ops.quantization import dequantize_step
 from neat_bridge.ops.rewriting import with_dtype, with_format
@@ -145,7 +143,7 @@ def _with_one_of(desc: Description, dtypes: Sequence[TensorDType]) -> Descriptio
     """Cast to the smallest dtype that keeps every value, or else to the first one listed."""
     if not dtypes or desc.dtype in dtypes:
         return desc
-    exact = [dtype for dtype in dtypes if _keeps_values(desc.dtype, dtype)]
+    exact = [dtype for dtype in dtypes if keeps_values(desc.dtype, dtype)]
     chosen = min(exact, key=lambda dtype: dtype.itemsize, default=dtypes[0])
     target = with_dtype(desc, chosen)
     if desc.semantic.quant and not target.semantic.quant:
@@ -153,13 +151,3 @@ def _with_one_of(desc: Description, dtypes: Sequence[TensorDType]) -> Descriptio
             f"A cast to {chosen.label} would lose the scale. Dequantise, and quantise anew."
         )
     return target
-
-
-def _keeps_values(source: TensorDType, target: TensorDType) -> bool:
-    if target is TensorDType.BFloat16:
-        return source.itemsize == 1
-    if source.is_integer and source.itemsize == 8:
-        return False  # NumPy calls the cast to float64 safe, though it rounds.
-    # Every type that NumPy lacks is a float that fits float32.
-    as_numpy = source.carrier if source.in_numpy else np.dtype(np.float32)
-    return target.in_numpy and bool(np.can_cast(as_numpy, target.carrier))

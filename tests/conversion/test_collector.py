@@ -103,3 +103,9 @@ def test_clear_forgets_entries_refusals_and_totals(log):
 )
 def test_sizes_are_decimal(size, text):
     assert format_bytes(size) == text
+
+
+def test_a_notebook_cell_is_not_named_by_its_temporary_file():
+    log = nb.ConversionTraceCollector()
+    log.add(nb.ConversionTrace(location="/tmp/ipykernel_7/2710605255.py:2"))
+    assert log.report().splitlines()[1].startswith("cell:2 ")

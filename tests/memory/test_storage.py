@@ -172,3 +172,14 @@ def test_an_overlapping_out_is_seen_even_if_each_mapping_has_its_own_address(tmp
         swap(frames[0], out=frames[1])
         with pytest.raises(nb.BridgeValueError, match="overlaps"):
             swap(frames[0], out=frames[0])
+
+
+def test_a_large_result_is_reused_only_once_nothing_refers_to_it():
+    ones, twos = (nb.Tensor.from_numpy(np.broadcast_to(np.uint8(n), 33 << 20)) for n in (1, 2))
+    held = ones.clone().to_torch()[:5]
+    address = held.data_ptr()
+    assert twos.clone().data_ptr() != address
+    assert held.tolist() == [1] * 5
+    del held
+    again = twos.clone()
+    assert (again.data_ptr(), again.to_numpy().min()) == (address, 2)

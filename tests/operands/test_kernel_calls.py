@@ -301,8 +301,16 @@ def test_an_integer_input_is_never_truncated_or_wrapped(kernels, src):
     assert (dst.tolist(), list(log.traces)) == ([7] * 4, [])
 
 
-@pytest.mark.parametrize("value", [1e300, 2**24 + 1, np.int32(2**24 + 1), np.complex64(1j)])
-def test_a_float_input_is_never_rounded(kernels, value):
+def test_numpys_default_floats_reach_a_float32_argument_in_one_traced_cast(kernels):
+    src, dst = np.array([0.1, 0.2, 0.3]), np.zeros(3, np.float32)
+    with nb.trace() as log:
+        kernels.reverse(src, dst, 3, 3)
+    assert np.array_equal(dst, src[::-1].astype(np.float32))
+    assert [entry.kind for entry in log.traces] == ["convert"]
+
+
+@pytest.mark.parametrize("value", [2**24 + 1, np.int32(2**24 + 1), np.complex64(1j)])
+def test_a_wide_integer_or_complex_input_is_never_rounded(kernels, value):
     with pytest.raises(nb.ConstraintError, match=r"'src' of reverse.*change values"):
         kernels.reverse(np.full(4, value), noise(4), 4, 4)
 
