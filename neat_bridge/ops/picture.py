@@ -28,7 +28,7 @@ from neat_bridge.pixels.specs import Axis, Filter, Geometry, Job, Levels
 MOST_SHOWN = 6
 SIDE_OF_ONE = 256
 SIDE_OF_MANY = 112
-# A longer side is read at intervals, so that a huge tensor is shown as quickly as a frame.
+# A longer side is read at intervals, which bounds the time that a huge tensor takes.
 _SIDE_READ = 2048
 _WHITES = {TensorDType.UInt8: 255, TensorDType.UInt16: 65535, TensorDType.Bool: 1}
 
@@ -86,29 +86,35 @@ def _channels_of(frame: Placed) -> Iterator[Placed]:
 
 def _draw(frame: Placed, side: int) -> tuple[Array, str]:
     """Return one frame's picture, and a note on how its values became levels."""
-    if frame.desc.semantic.quant:
-        frame = _ungated(frame, [dequantize_step(frame.desc)])
     desc = frame.desc
-    values = _shrunk(frame, side).astype(np.float64)
+    sides = [desc.length(label) or 1 for label in (H, W)]
+    height, width = (max(1, round(n * min(1, side / max(sides)))) for n in sides)
+    if desc.semantic.quant and not desc.fmt.traits.is_yuv:
+        frame = frame.viewed(indexed(desc, tuple(map(_intervals, desc.shape))))
+        frame = _ungated(frame, [dequantize_step(frame.desc)])
+        desc = desc._replace(dtype=frame.desc.dtype)
+    values = _shrunk(frame, height, width).astype(np.float64)
     with np.errstate(all="ignore"):
         if undone := _before_normalising(values, desc):
             (values, white), black, note = undone, 0.0, "normalisation undone"
         else:
             black, white, note = _span(values, desc)
-        levels = np.nan_to_num((values - black) * (255 / (white - black)))
+        levels = np.nan_to_num(255 * (values - black) / (white - black))
     return levels.clip(0, 255).round().astype(np.uint8), note
 
 
-def _shrunk(frame: Placed, side: int) -> Array:
+def _intervals(length: int) -> slice:
+    return slice(None, None, math.ceil(length / _SIDE_READ))
+
+
+def _shrunk(frame: Placed, height: int, width: int) -> Array:
     """Return the values as (rows, columns, channels) floats, in RGB order or grey."""
     desc = frame.desc
     if desc.fmt is PixelFormat.UNKNOWN:
         frame = frame.viewed(desc._replace(semantic=Semantic(ImageSpec(PixelFormat.GRAY8))))
     image = image_of(frame)
-    down, across = (math.ceil(n / _SIDE_READ) for n in image.planes[0].shape[:2])
-    image = image._replace(planes=tuple(plane[::down, ::across] for plane in image.planes))
-    sides = [desc.length(label) or 1 for label in (H, W)]
-    height, width = (max(1, round(n * min(1, side / max(sides)))) for n in sides)
+    read = tuple(map(_intervals, image.planes[0].shape[:2]))
+    image = image._replace(planes=tuple(plane[read] for plane in image.planes))
     first = image.planes[0]
     rows, columns = (
         Axis(0, length, n, 0, n, 0)

@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import cv2
 import numpy as np
@@ -130,6 +131,11 @@ def test_values_in_no_known_range_are_stretched_and_the_caption_says_so():
     assert "stretched" in tensor._repr_html_()
 
 
+@pytest.mark.parametrize("value", [-4.0, 7, np.nan])
+def test_a_constant_with_no_range_to_stretch_is_black(value):
+    assert gap(nb.Tensor.from_numpy(np.full((5, 6), value), layout="hw"), np.zeros((5, 6))) == 0
+
+
 @pytest.mark.parametrize("dtype", list(nb.TensorDType), ids=str)
 def test_every_real_dtype_has_a_picture(dtype):
     ones = torch.ones(4, 5, 3).to(dtype.torch)
@@ -190,6 +196,17 @@ def test_the_output_is_small_whatever_the_tensor_is():
     assert [picture.shape for picture in pictures(huge)] == [(128, 256, 3)]
     for incompressible in (noise(256, 256, 3), noise(50, 112, 112, 3)):
         assert len(nb.Tensor.from_numpy(incompressible, fmt="rgb")._repr_html_()) < 320_000
+
+
+def test_a_huge_quantised_tensor_is_never_dequantised_whole():
+    huge = nb.Tensor.from_numpy(np.broadcast_to(np.int8(2), (4096, 8192)), layout="hw")
+    huge = huge.relabel(semantic=nb.Semantic(quant=nb.QuantSpec(0.1, 0)))
+    tracemalloc.start()
+    try:
+        assert gap(huge, np.full((128, 256), 51)) == 0
+        assert tracemalloc.get_traced_memory()[1] < 2 * huge.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_ipython_finds_the_picture(rgb):
