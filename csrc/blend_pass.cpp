@@ -105,9 +105,13 @@ template <class Rows>
 RowPair row_pair(Rows& source, const std::vector<TwoTaps>& taps, size_t y, int start, int shift) {
     const auto top = [&](TwoTaps tap) { return (start + tap.left) >> shift; };
     const auto bottom = [&](TwoTaps tap) { return (start + tap.left + (tap.weight > 0)) >> shift; };
-    const TwoTaps now = taps[y], next = taps[std::min(y + 1, taps.size() - 1)];
-    return {source.row(top(now)), source.row(bottom(now)), top(now) == bottom(now) ? 0 : now.weight,
-            source.origin(top(next)), source.origin(bottom(next))};
+    const auto later = [&](size_t k) { return taps[std::min(y + k, taps.size() - 1)]; };
+    const TwoTaps now = taps[y], a = later(1), b = later(2);
+    return {source.row(top(now)),
+            source.row(bottom(now)),
+            top(now) == bottom(now) ? 0 : now.weight,
+            {{source.origin(top(a)), source.origin(bottom(a))},
+             {source.origin(top(b)), source.origin(bottom(b))}}};
 }
 
 void blend_pixels(const Pass& pass, const Columns& columns, const std::vector<TwoTaps>& rows) {

@@ -36,8 +36,10 @@ struct Depth {
 
 struct RowPair {
     const uint8_t *top, *bottom;
-    int weight;                             // the bottom row's, below 1 << kBlendBits
-    const uint8_t *next_top, *next_bottom;  // only prefetched
+    int weight;  // the bottom row's, below 1 << kBlendBits
+    // Only prefetched, since the hardware does not foresee skipped rows: the pairs of the next two
+    // output rows.
+    const uint8_t* later[2][2];
 };
 
 // Two taps per column.

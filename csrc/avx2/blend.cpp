@@ -85,23 +85,28 @@ NEAT_INLINE void blend(const RowPair& rows, Ints across, const Fetch& fetch, siz
     for (int c = 0; c < Channels; ++c) levels[c] = _mm256_cvtepi32_ps(sums[c]);
 }
 
-// Rows are skipped, which the hardware's own prefetcher does not foresee.
-NEAT_INLINE void prefetch_next(const RowPair& rows, int offset) {
-    prefetch(rows.next_top, offset);
-    prefetch(rows.next_bottom, offset);
+NEAT_INLINE void prefetch_pair(const uint8_t* const (&pair)[2], int offset) {
+    prefetch(pair[0], offset);
+    prefetch(pair[1], offset);
 }
 
 template <int Channels, class Fetch>
 void blend_row(const RowPair rows, const BlendColumns columns, const FloatRow* out,
                const Fetch fetch) {
     const auto run = [&](auto both) NEAT_LAMBDA {
-        write_floats<Channels>(out, columns.count, kUnit,
-                               [&](size_t x, Floats* levels) NEAT_LAMBDA {
-                                   prefetch_next(rows, columns.left[x]);
-                                   if (Channels > 1) prefetch_next(rows, columns.left[x + 4]);
-                                   blend<Channels, decltype(both)::value>(
-                                       rows, load(columns.weights + 2 * x), fetch, x, levels);
-                               });
+        write_floats<Channels>(
+            out, columns.count, kUnit, [&](size_t x, Floats* levels) NEAT_LAMBDA {
+                if (Channels == 1) {
+                    prefetch_pair(rows.later[0], columns.left[x]);
+                } else {
+                    // Memory serves the halves of two later pairs, at once, faster than one whole
+                    // pair.
+                    prefetch_pair(rows.later[0], columns.left[x / 2 + size_t(columns.count) / 2]);
+                    prefetch_pair(rows.later[1], columns.left[x / 2]);
+                }
+                blend<Channels, decltype(both)::value>(rows, load(columns.weights + 2 * x), fetch,
+                                                       x, levels);
+            });
     };
     if (rows.weight) run(std::true_type());
     else run(std::false_type());
@@ -127,15 +132,15 @@ void blend_yuv_row(const RowPair* given, const BlendColumns* columns, const Enco
     }
     const Floats floor = _mm256_set1_ps(float(encoding.floor) / kUnit);
     write_values<3>(data, columns->count, [&](size_t x, Floats* values) NEAT_LAMBDA {
-        prefetch_next(rows[0], luma.columns.left[x]);
+        prefetch_pair(rows[0].later[0], luma.columns.left[x]);
         // Interleaved chroma shares its lines, and planar chroma has half as many.
-        prefetch_next(given[1 + x / 8 % 2], chroma.columns.left[x]);
+        prefetch_pair(given[1 + x / 8 % 2].later[0], chroma.columns.left[x]);
         const Ints across = load(luma.columns.weights + 2 * x);
         Floats y, u, v;
         blend<1, (Both > 0)>(rows[0], across, luma, x, &y);
         blend<1, (Both > 1)>(rows[1], across, chroma, x, &u);
-        blend<1, (Both > 1)>({rows[2].top, rows[2].bottom, rows[1].weight, nullptr, nullptr},
-                             across, chroma, x, &v);
+        blend<1, (Both > 1)>({rows[2].top, rows[2].bottom, rows[1].weight, {}}, across, chroma, x,
+                             &v);
         y = _mm256_max_ps(y, floor);
         for (int c = 0; c < 3; ++c) {
             Floats sum = _mm256_fmadd_ps(y, matrix[c][0], matrix[c][3]);
