@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.direct import read_frame
+from neat_bridge.transforms.geometry import Resizing
 from neat_bridge.transforms.opening import is_labelled, open_labelled, open_native
 from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.recognising import identify, read_steps
@@ -32,6 +34,7 @@ class Chain:
                     "weights.transforms()."
                 )
         self._steps = tuple(step for transform in transforms for step in read_steps(transform))
+        self._starts = tuple(_worth_a_pass(self._steps[at:]) for at in range(len(self._steps)))
         self._threads = threads
         self._kind = _kind_expected(self._steps)
         self._keeps_grey = not any(
@@ -67,12 +70,12 @@ class Chain:
         picture: Picture | None = None
         kind, holds_floats, passes = self._kind, False, 0
         with rewinding():
-            for step in self._steps:
+            for step, starts in zip(self._steps, self._starts, strict=True):
                 if not (picture and _joins(step, picture)):
                     if picture:
                         kind, holds_floats = picture.kind, picture.recipe.dtype.is_float
                     picture = dry_picture(_DRY_SIDE, _DRY_SIDE, kind)
-                    if not holds_floats and _joins(step, picture):
+                    if starts and not holds_floats and _joins(step, picture):
                         passes += 1
                     else:
                         picture = None
@@ -88,12 +91,14 @@ class Chain:
             picture, value = open_labelled(value, self._kind, self._keeps_grey, self._threads), None
         elif isinstance(value, _NO_FRAMES) and self._steps and self._steps[0].takes:
             read_frame(value, None)
-        for step in self._steps:
+        for step, starts in zip(self._steps, self._starts, strict=True):
             if picture is not None:
                 if picture.kind in step.takes and step.fold(picture):
                     continue
                 value = _finish(picture, value, track)
-            picture = open_native(value, self._threads) if step.takes else None
+            # A pass is also the surest way to follow a step.
+            wanted = starts or (track and step.takes)
+            picture = open_native(value, self._threads) if wanted else None
             if picture is None or not _joins(step, picture):
                 picture = None
                 value = track.run(step, value) if track else step.original(value)
@@ -112,6 +117,12 @@ class Chain:
             return value
         kind = Kind.PIL if self._kind is Kind.PIL else Kind.TV_IMAGE
         return render(open_labelled(value, kind, self._keeps_grey, self._threads))
+
+
+def _worth_a_pass(steps: Sequence[Step]) -> bool:
+    """Tell whether to start one here. A crop alone is a view or a plain copy in the original."""
+    fusable = itertools.takewhile(lambda step: step.takes, steps)
+    return any(isinstance(step, (Resizing, ToTensor, ToDtype)) for step in fusable)
 
 
 def _joins(step: Step, picture: Picture) -> bool:

@@ -15,10 +15,10 @@ from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.labelling import describe
 from neat_bridge.preprocess.direct import read_frame
+from neat_bridge.preprocess.frames import host_array
 from neat_bridge.preprocess.resize import shortest_edge_size
-from neat_bridge.tensor import Tensor
 from neat_bridge.transforms.geometry import FILTER_NAMES, PILLOW_FILTERS, Size
-from neat_bridge.transforms.opening import GREY, RGB, open_labelled, plain_recipe
+from neat_bridge.transforms.opening import GREY, RGB, channels_last, open_labelled, plain_recipe
 from neat_bridge.transforms.picture import BLACK, Kind, Picture
 from neat_bridge.transforms.single_pass import SinglePass
 from neat_bridge.transforms.steps import cast, normalised
@@ -139,10 +139,10 @@ class Processor(SinglePass):
             )
         if fmt is PixelFormat.RGBA:
             raise _not_rgb(f"an array of the shape {shape}")
-        wrap = Tensor.from_numpy if isinstance(array, np.ndarray) else Tensor.from_torch
-        items = array if array.ndim == 4 else (array,)
-        layout = "chw" if first else "hwc"
-        frames = [read_frame(wrap(item, layout=layout, fmt=fmt), None) for item in items]
+        if not isinstance(array, np.ndarray) and (pixels := host_array(array)) is not None:
+            array = pixels
+        array = channels_last(array) if first else array
+        frames = [read_frame(item, fmt) for item in (array if array.ndim == 4 else (array,))]
         recipe = plain_recipe(fmt if self._keeps_grey else RGB, self._threads)
         return Picture(*frames[0].form[:2], Kind.PIL, recipe, frames, shape[:-3])
 

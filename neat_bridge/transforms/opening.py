@@ -15,7 +15,7 @@ from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.layout import N
 from neat_bridge.preprocess.direct import Frame, Recipe, read_frame
-from neat_bridge.preprocess.frames import read_frames
+from neat_bridge.preprocess.frames import host_array, read_frames
 from neat_bridge.tensor import Tensor
 from neat_bridge.transforms.picture import Kind, Picture
 
@@ -87,13 +87,13 @@ def open_native(value: Any, threads: int | None) -> Picture | None:
         if type(value) is not getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None):
             return None
         value, kind = value.as_subclass(torch.Tensor), Kind.TV_IMAGE
-    if value.dtype is not torch.uint8 or value.ndim < 3 or not value.is_cpu:
-        return None
-    try:
-        planes = value.numpy()
-    except (RuntimeError, TypeError):
-        return None  # Sparse, nested, or under vmap: there is no array to read.
-    return _of_pixels(planes.swapaxes(-3, -2).swapaxes(-2, -1), kind, threads)
+    planes = host_array(value) if value.dtype is torch.uint8 and value.ndim >= 3 else None
+    return None if planes is None else _of_pixels(channels_last(planes), kind, threads)
+
+
+def channels_last(planes: Any) -> Any:
+    """View (..., channels, height, width) as (..., height, width, channels)."""
+    return planes.swapaxes(-3, -2).swapaxes(-2, -1)
 
 
 def _of_pixels(pixels: np.ndarray[Any, Any], kind: Kind, threads: int | None) -> Picture | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 
 from neat_bridge.pixels.pass_order import pillow_goes_vertical_first
@@ -84,31 +85,25 @@ class Picture:
 
     def level_of(self, fill: Levels) -> Levels | None:
         """Return the padding that ends up as `fill`, or None if the pass cannot pad with it."""
-        recipe = self.recipe
-        count = max(len(fill), len(recipe.mean))
-        if count > recipe.channels:
-            return None
-        spread = (values * (count // len(values)) for values in (fill, recipe.std, recipe.mean))
-        scale = recipe.scale or 1.0
-        level = tuple(
-            (value * std + mean) / scale for value, std, mean in zip(*spread, strict=True)
-        )
+        level = _before_mapping(fill, self.recipe)
         return level if self.pad in (None, level) else None
 
     def window(self, top: int, left: int, height: int, width: int, pad: Levels = BLACK) -> None:
         """Keep a window. Where it reaches outside, there is padding of the level `pad`."""
         if top < 0 or left < 0 or top + height > self.height or left + width > self.width:
             self.pad = pad
-        self.rows = _seen_through(self.rows, top, height, False)
-        self.columns = _seen_through(self.columns, left, width, self.flipped)
+        if top or height != self.height:
+            self.rows = _seen_through(self.rows, top, height, False)
+        if left or width != self.width:
+            self.columns = _seen_through(self.columns, left, width, self.flipped)
         self.height, self.width = height, width
 
     def flip(self) -> None:
         """Mirror from left to right."""
         self.flipped = not self.flipped
         if self.pad is not None:
-            columns = self.columns
-            self.columns = columns._replace(offset=self.width - columns.offset - columns.count)
+            *cut, count, offset = self.columns
+            self.columns = Axis._make((*cut, count, self.width - offset - count))
 
     def placement(self, mode: str = "none") -> Placement:
         """Return the geometry as the kernels take it."""
@@ -121,6 +116,16 @@ _SYMMETRIC = frozenset(
     (Filter.PIL_BILINEAR, Filter.PIL_BICUBIC, Filter.PIL_HAMMING, Filter.PIL_LANCZOS)
 )
 _TWO_PASS = _SYMMETRIC | {Filter.PIL_BOX}
+
+
+@functools.lru_cache(maxsize=64)
+def _before_mapping(fill: Levels, recipe: Recipe) -> Levels | None:
+    count = max(len(fill), len(recipe.mean))
+    if count > recipe.channels:
+        return None
+    spread = (values * (count // len(values)) for values in (fill, recipe.std, recipe.mean))
+    scale = recipe.scale or 1.0
+    return tuple((value * std + mean) / scale for value, std, mean in zip(*spread, strict=True))
 
 
 def _seen_through(axis: Axis, begin: int, size: int, flipped: bool) -> Axis:

@@ -10,6 +10,7 @@ from typing import Any
 from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.arguments import as_choice, as_per_channel
+from neat_bridge.preprocess.direct import Recipe
 from neat_bridge.transforms import config_files as files
 from neat_bridge.transforms.geometry import FILTER_NAMES
 
@@ -25,15 +26,17 @@ def read_settings(config: Any) -> dict[str, Any]:
         config = files.read_json(path / "config.json" if os.path.isdir(path) else path)
     if isinstance(config, Mapping):
         config = config.get("pretrained_cfg", config)
-    elif hasattr(config, "pretrained_cfg"):
-        config = config.pretrained_cfg
-    elif not hasattr(config, "to_dict"):
+    config = getattr(config, "pretrained_cfg", config)
+    if not (isinstance(config, Mapping) or hasattr(config, "to_dict")):
         raise BridgeTypeError(
-            f"from_timm was given a {type(config).__name__}. Pass a model, its data config, or "
+            f"from_timm was given {config!r:.200}. Pass a model, its data config, or "
             "the path of its config.json. A ready transform goes to from_torchvision."
         )
-    settings = files.as_settings(getattr(config, "to_dict", lambda: config)(), "The timm config")
-    if any(key in settings for key in _MODEL_KEYS):
+    given = config if isinstance(config, Mapping) else config.to_dict()
+    # To timm, None switches an augmentation off, where leaving it out would give its default.
+    settings = files.as_settings(given, "The timm config")
+    settings |= {key: None for key in given if key not in settings and key not in _CHECKS}
+    if any(settings.get(key) is not None for key in _MODEL_KEYS):
         if "input_size" not in settings:
             raise BridgeValueError(
                 "This model's config has no input_size. Pass the config.json of a timm model."
@@ -54,6 +57,11 @@ def build(settings: dict[str, Any]) -> Any:
         )
     if settings.get("separate"):
         raise BridgeValueError("separate gives three pipelines. Pass each to from_torchvision.")
+    mean = settings.get("mean", (0.5,))
+    if settings.get("crop_mode") == "border" and not 0 <= min(mean) <= max(mean) <= 1:
+        raise BridgeValueError(f"mean is {mean}, and the border is filled with it. Pass 0 to 1.")
+    # This refuses values that would overflow float32.
+    Recipe(mean=mean, std=settings.get("std", (1.0,)))
     for side in settings.get("input_size", (224,))[-2:]:
         scaled = side / settings.get("crop_pct", 1.0)
         files.as_length(int(min(scaled, 2.0**63)), "input_size / crop_pct")

@@ -114,13 +114,23 @@ def test_arrays_tensors_lists_and_batches_are_taken_as_transformers_takes_them()
     pixels, planes = np.array(photo()), as_tensor(photo())
     for image in (pixels, planes, planes.numpy(), torch.from_numpy(pixels), pixels[..., :1]):
         assert levels_apart(fast(image), pixel_values(original, image)[0]) <= EXACT
-        assert passes(fast, image) == 1
+        with nb.trace() as log:
+            fast(image)
+        assert len(log.traces) == 1
     for images in (
         np.stack([pixels, pixels[::-1]]),
         planes[None],
         [photo(), photo(130, 67), pixels],
     ):
         assert levels_apart(fast(images), pixel_values(original, images)) <= EXACT
+
+
+def test_an_array_that_fits_both_layouts_is_read_as_transformers_reads_it():
+    pixels = np.array(photo(3, 3))
+    for settings in ({}, {"input_data_format": "channels_last"}):
+        fast, original = pair("ViT", size=8, **settings)
+        for image in (pixels, torch.from_numpy(pixels)):
+            assert levels_apart(fast(image), pixel_values(original, image)[0]) <= EXACT
 
 
 def test_floats_are_levels_as_they_stand():

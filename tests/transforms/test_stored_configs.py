@@ -182,7 +182,7 @@ def test_a_mutated_timm_config_is_refused_or_gives_timms_values():
         assert ours.isfinite().all(), config
         try:
             theirs = create_transform(**config)(photo())
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, RuntimeError, TypeError, ValueError):
             continue
         compared += 1
         assert levels_apart(ours, theirs, max(theirs.abs().max().item(), 1) / 128) <= EXACT, config

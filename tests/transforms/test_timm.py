@@ -36,7 +36,7 @@ def test_every_pil_mode_gives_timms_result_or_its_error(crop_mode):
         {"crop_border_pixels": 5},
         {"normalize": False},
         {"is_training": True, "no_aug": True},
-        {"is_training": True, "color_jitter": 0.0},
+        {"is_training": True, "color_jitter": None},
         {"is_training": True, "interpolation": "random", "re_prob": 0.5, "vflip": 0.5},
         {"is_training": True, "train_crop_mode": "rkrc"},
     ],

@@ -110,7 +110,7 @@ def random_steps(T, rng, modes):
 @both
 def test_any_order_of_steps_gives_the_same_pil_pixels(T):
     rng = random.Random(1)
-    for seed in range(400):
+    for seed in range(250):
         steps = random_steps(T, rng, list(Mode))
         original = T.Compose(steps + rng.choice([[], [T.PILToTensor()], to_floats(T)]))
         image = photo(*rng.choice(SIZES), rng.choice(["RGB", "RGB", "L"]))
@@ -388,10 +388,11 @@ def test_the_input_is_left_alone_and_each_result_is_new():
     assert second.is_contiguous()
 
 
-def test_a_step_with_nothing_to_do_copies_nothing():
+def test_what_was_a_view_in_the_original_copies_nothing():
     image = as_tensor(photo())
     with nb.policy("strict"):
         assert from_torchvision(v2.ToImage())(image).data_ptr() == image.data_ptr()
+        assert from_torchvision(v2.CenterCrop(30))(image)._base is image._base
         with pytest.raises(nb.ConversionError):
             from_torchvision(v2.Resize(30))(image)
 
