@@ -1,5 +1,6 @@
 """Read the fenced blocks of a Markdown page, and run them as a reader would."""
 
+import multiprocessing
 import os
 import re
 import subprocess
@@ -47,6 +48,8 @@ def _commands_of(block):
 def run(page, blocks, folder):
     """Run the blocks in order. This takes over `__main__`, so give it a process of its own."""
     os.chdir(folder)
+    # This process inherits its own way of starting, and a reader has the default one.
+    multiprocessing.set_start_method(None, force=True)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     sys.modules["__main__"] = main = types.ModuleType("__main__")
     for line, language, code, _ in blocks:
