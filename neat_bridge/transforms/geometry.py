@@ -25,12 +25,11 @@ PILLOW_FILTERS = {
 FILTER_NAMES = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 # By name and `antialias`. Floats are not clamped between passes, so the filters that overshoot
-# give other pixels there than on uint8.
+# give other pixels there than on uint8. "nearest-exact" is left to torch, whose kernels break its
+# ties differently according to the size of the result.
 _FLOAT_FILTERS = {
     ("nearest", False): Filter.TORCH_NEAREST,
     ("nearest", True): Filter.TORCH_NEAREST,
-    ("nearest-exact", False): Filter.TORCH_NEAREST_EXACT,
-    ("nearest-exact", True): Filter.TORCH_NEAREST_EXACT,
     ("bilinear", False): Filter.CV_LINEAR,
     ("bilinear", True): Filter.PIL_BILINEAR,
 }

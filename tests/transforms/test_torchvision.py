@@ -164,7 +164,6 @@ def for_tensors(*geometry):
         ("lanczos", True, 2),
         ("bilinear", False, 2),
         ("nearest", True, 0),
-        ("nearest-exact", False, 0),
     ],
 )
 def test_uint8_tensors_are_within_two_levels_of_v2(mode, antialias, levels):
@@ -175,6 +174,14 @@ def test_uint8_tensors_are_within_two_levels_of_v2(mode, antialias, levels):
         for image in (pixels, pixels.contiguous(), tv_tensors.Image(pixels)):
             assert_same(fast, original, image, levels=levels + EXACT)
     assert passes(fast, pixels) == 1
+
+
+@pytest.mark.parametrize("mode", [Mode.NEAREST, Mode.NEAREST_EXACT])
+def test_nearest_on_tensors_breaks_ties_as_torch_does(mode):
+    image = torch.tensor([[[0, 255]]], dtype=torch.uint8)
+    for width in range(101, 240, 2):
+        original = v2.Resize((1, width), mode)
+        assert_same(from_torchvision(original), original, image)
 
 
 @pytest.mark.parametrize("batch", [(1,), (3,), (2, 2)])
