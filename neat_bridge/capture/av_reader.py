@@ -105,7 +105,8 @@ class AvReader(Reader):
                 yield []
 
     def _wrap(self, frame: Any) -> Placed:
-        matrix = frame.side_data.get("DISPLAYMATRIX")
+        # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.
+        matrix = self._av.sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")
         turn = Turn() if matrix is None else Turn.of_matrix(bytes(matrix))
         try:
             wrapped = pyav.wrap(frame)

@@ -90,8 +90,13 @@ class OpenCvReader(Reader):
             yield frame.viewed(frame.desc._replace(timestamp=seconds))
 
     def _read(self, shape: tuple[int, ...]) -> Array | None:
-        # Where the buffer does not fit, OpenCV leaves it alone and returns an array of its own.
-        ok, pixels = self._timed(self._video.read, self._pool.take(shape))
+        # A live source loses packets, and mends at the next key frame.
+        live = not self.frame_count and self.source.kind in (Kind.Stream, Kind.Opened)
+        for _ in range(_PROBES if live else 1):
+            # Where the buffer does not fit, OpenCV leaves it alone and returns an array of its own.
+            ok, pixels = self._timed(self._video.read, self._pool.take(shape))
+            if ok or self._stalled:
+                break
         return pixels if ok else None
 
     def _check_end(self) -> None:

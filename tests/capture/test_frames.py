@@ -249,6 +249,23 @@ def test_a_long_loop_under_a_bounded_trace_holds_on_to_nothing(tmp_path, backend
         for frame in nb.Capture(path, backend):
             pre(frame)
             if frame.index in (150, 1150):
+                gc.collect()  # It also empties the interpreter's free lists.
                 counts.append(sys.getallocatedblocks())
     assert log.bytes_copied == 1200 * 3 * 16 * 16 * 4
     assert counts[1] - counts[0] < 500
+
+
+def test_decoded_frames_are_freed_without_the_garbage_collector(clip):
+    def alive():
+        return sum(type(item) is av.VideoFrame for item in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = alive()
+        frames = list(nb.Capture(clip, "av"))
+        assert alive() == before + 40
+        del frames
+        assert alive() == before
+    finally:
+        gc.enable()

@@ -7,7 +7,7 @@ import traceback
 
 import cv2
 import pytest
-from support.clips import number_in, write_clip
+from support.clips import number_in, scramble, write_clip
 from support.stream_server import serve
 
 import neat_bridge as nb
@@ -78,6 +78,15 @@ def test_av_joins_a_live_stream_between_key_frames(stream):
     with serve(stream[188 * 25 :], stall=True) as server:
         numbers, _ = read_until_failure(server.url(), "av", timeout=TIMEOUT)
     assert numbers[-180:] == list(range(20, 200))
+
+
+def test_a_live_stream_goes_on_past_a_frame_that_the_decoder_rejects(tmp_path, backend):
+    data = scramble(write_clip(tmp_path / "live.mkv", range(40), live=True), 12).read_bytes()
+    with serve(data, length=len(data)) as server:
+        frames = nb.Capture(server.url("live.mkv"), backend)
+        numbers = [number_in(frame.to_cv_mat()) for frame in frames]
+    assert len(numbers) < 40
+    assert (numbers[:10], numbers[-20:]) == ([*range(10)], [*range(20, 40)])
 
 
 def test_latest_gives_the_newest_frame_of_a_live_stream_and_then_its_failure(stream, backend):

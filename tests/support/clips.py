@@ -35,10 +35,12 @@ def write_clip(
     turn=None,
     tags=None,
     first_pts=0,
+    live=False,
     draw=picture,
 ):
     """Encode a clip. `turn` is (degrees counter-clockwise, mirrored); `tags` go to the encoder."""
     options = {"movflags": "faststart"} if str(path).endswith(".mp4") else {}
+    options |= {"live": "1"} if live else {}
     with av.open(str(path), "w", options=options) as container:
         quality = {"crf": "12", "g": "10"} if codec == "libx264" else {}
         stream = container.add_stream(codec, FPS, options=quality)
@@ -69,8 +71,9 @@ def cut_short(path, packets):
 
 
 def scramble(path, packet):
-    """Overwrite one packet of an MP4 file with bytes that no decoder takes."""
+    """Overwrite one packet of an MP4 or Matroska file with bytes that no decoder takes."""
     position, size = packet_spans(path)[packet]
+    position += 4 * (path.suffix == ".mkv")  # The header of a block.
     data = bytearray(path.read_bytes())
     data[position : position + size] = b"\xff" * size
     path.write_bytes(data)
