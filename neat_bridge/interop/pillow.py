@@ -35,6 +35,8 @@ _ROUTES = {
     **dict.fromkeys(("LA", "PA", "RGBa"), ("RGBA",)),
     **dict.fromkeys(("P", "CMYK", "YCbCr", "HSV", "LAB"), ("RGB",)),
 }
+# Up to this size, spare copies cost less than the calls that avoid them.
+_SMALL_BYTES = 1 << 16
 # Pillow keeps an RGB pixel in four bytes.
 _RGB = RawFormat(PixelFormat.RGB, padded=True)
 
@@ -78,7 +80,7 @@ def load(image: Any) -> None:
     except (AssertionError, AttributeError, OSError, SyntaxError, ValueError) as error:
         name = getattr(image, "filename", "") or "this image"
         raise SourceError(
-            f"Pillow cannot read {name} ({error or 'its file is closed'}). Check that the file is "
+            f"Pillow cannot read {name} ({str(error) or 'it is closed'}). Check that the file is "
             "whole, and use the image before closing it."
         ) from error
 
@@ -136,7 +138,7 @@ def read_into(target: Placed, image: Any) -> None:
     array = target.array(write=True)
     if not array.size:
         return
-    if image.mode in ("L", "RGBA", "I;16"):
+    if image.mode in ("L", "RGBA", "I;16") and array.nbytes > _SMALL_BYTES:
         # Pillow can write these straight into our memory; asarray would copy them twice more.
         window = require("PIL.Image").frombuffer(image.mode, image.size, array.data.cast("B"))
         window.readonly = 0

@@ -45,9 +45,10 @@ def test_these_tests_cover_every_mode():
     assert {*KEPT, *CONVERTED, "RGBX"} == {mode for mode in Image.MODES if "BGR" not in mode}
 
 
+@pytest.mark.parametrize("size", [(37, 21), (371, 211)])
 @pytest.mark.parametrize("mode", KEPT)
-def test_plain_modes_keep_their_values_in_one_pack(mode):
-    image = noise(mode)
+def test_plain_modes_keep_their_values_in_one_pack(mode, size):
+    image = noise(mode, size)
     tensor, kind = imported(image)
     assert (kind, tensor.fmt.label) == ("pack", FORMATS.get(mode, "gray8"))
     assert tensor.to_numpy().dtype.name == np.asarray(image).dtype.name
