@@ -7,10 +7,12 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <forward_list>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "isa.h"
@@ -26,6 +28,26 @@ namespace {
 void require(bool holds, const char* rule) {
     if (!holds) throw nb::value_error(rule);
 }
+
+// Releases the GIL for a scope. Up to Python 3.13, a daemon thread that asks for it back while the
+// interpreter exits is unwound instead. That would abort in nanobind's guard, and further up would
+// release arrays without the GIL, so the thread sleeps here until the process ends.
+class WithoutGil {
+public:
+    ~WithoutGil() noexcept(false) {
+        struct Sleeper {
+            bool has_gil = false;
+            ~Sleeper() {
+                while (!has_gil) std::this_thread::sleep_for(std::chrono::hours(1));
+            }
+        } sleeper;
+        PyEval_RestoreThread(state_);
+        sleeper.has_gil = true;
+    }
+
+private:
+    PyThreadState* state_ = PyEval_SaveThread();
+};
 
 // An exported buffer. It keeps its array alive and in place, also while the GIL is released.
 class Array {
@@ -217,7 +239,7 @@ void resample_jobs(int isa, const nb::list& given, const Levels& levels, int thr
         const Output out = as_output(fields[3], levels, held);
         jobs.push_back({source, as_geometry(fields[2], source, out), out});
     }
-    nb::gil_scoped_release released;
+    WithoutGil released;
     resample(stages, jobs.data(), jobs.size(), levels, threads);
 }
 
@@ -231,7 +253,7 @@ void convert_image(int isa, const Format& from, nb::handle source_planes, const 
     const Image source = as_image(from, source_planes, false, held);
     const Image target = as_image(to, target_planes, true, held);
     require(source.height == target.height && source.width == target.width, "size");
-    nb::gil_scoped_release released;
+    WithoutGil released;
     convert(stages, source, target);
 }
 
@@ -247,7 +269,7 @@ bool copy_array(int isa, nb::handle target_array, nb::handle source_array) {
         if (source.length(axis) != target.length(axis)) return false;
         axes[axis] = {target.length(axis), target.stride(axis), source.stride(axis)};
     }
-    nb::gil_scoped_release released;
+    WithoutGil released;
     return copy(stages, target.data(), source.data(), target.item(), axes, rank);
 }
 
