@@ -74,7 +74,7 @@ def time_bgr(size: Size) -> dict[str, float]:
         "Preprocess": lambda frame: pre(wrap(frame)).to_torch(),
         "hand-tuned": peers.hand_tuned(size),
         "Preprocess, out=": lambda frame: pre(wrap(frame), out=out),
-        "floor": floor(frames[0], RULE.place(*size).geometry, OUT_BYTES),
+        "floor": floor(frames[0], RULE._place(*size).geometry, OUT_BYTES),
     }
     return checked_race(contenders, frames)
 
@@ -86,7 +86,7 @@ def time_nv12(size: Size) -> dict[str, float]:
     contenders = {
         "cvtColor, hand-tuned": peers.hand_tuned_nv12(size),
         "Preprocess, out=": lambda frame: pre(frame, out=out),
-        "floor": floor(frames[0], RULE.place(*size).geometry, OUT_BYTES, nv12=True),
+        "floor": floor(frames[0], RULE._place(*size).geometry, OUT_BYTES, nv12=True),
     }
     return checked_race(contenders, frames)
 
@@ -95,7 +95,7 @@ def time_batch(size: Size) -> dict[str, float]:
     """Time a batch on one thread and on two, per frame."""
     frames, out = frames_of(size), np.empty((FRAMES, *OUT_SHAPE), np.float32)
     one, two = (nb.Preprocess(RULE, fmt="bgr", threads=threads) for threads in (1, 2))
-    geometry = RULE.place(*size).geometry
+    geometry = RULE._place(*size).geometry
     floors = [floor(frame, geometry, OUT_BYTES) for frame in frames]
     contenders = {
         "one thread": lambda batch: one.batch(batch, out=out),
@@ -215,9 +215,6 @@ def _label(size: Size) -> str:
 def run() -> list[Table]:
     """Measure everything, and draw the chart."""
     one_thread()
-    # Freeing one large block stops glibc from trimming the heap between calls, which would charge
-    # each peer for faulting its temporaries in again.
-    np.empty(31 << 20, np.uint8)
     bgr, nv12, batch = (
         {size: timed(size) for size in SIZES} for timed in (time_bgr, time_nv12, time_batch)
     )

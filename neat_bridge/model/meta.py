@@ -203,7 +203,11 @@ _PARSERS: dict[str, Any] = {
 
 def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
     """Return the array library, and `value` in floats that can count a large frame's pixels."""
-    if is_instance(value, "torch", "Tensor") and not value.is_complex():
+    if (
+        is_instance(value, "torch", "Tensor")
+        and value.layout is torch.strided
+        and not value.is_complex()
+    ):
         library, values = torch, value if value.dtype is torch.float64 else value.float()
     else:
         try:
@@ -212,7 +216,7 @@ def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
             library, values = np, np.asarray(None)
         if values.dtype.kind not in "iuf":
             raise BridgeTypeError(
-                f"{name} is a {type(value).__name__} that is no array of real numbers. "
+                f"{name} is a {type(value).__name__} that is no dense array of real numbers. "
                 f"Pass an array of shape (..., {columns})."
             )
         values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)

@@ -53,7 +53,7 @@ class Axis(NamedTuple):
     length: int
     resized: int
     first: int
-    count: int
+    count: int  # type: ignore[assignment]
     offset: int
 
 

@@ -110,7 +110,8 @@ def one_each(values: Any, count: int, name: str, default: Any) -> Sequence[Any]:
 def _listed(value: Any) -> Sequence[Any]:
     if _is_array(value):
         value = value.tolist()
-    return value if isinstance(value, (list, tuple)) else [value]
+    several = isinstance(value, Sequence) and not isinstance(value, (str, bytes))
+    return value if several else [value]
 
 
 def _is_array(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from neat_bridge._lazy import is_instance
+from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.placed import Placed
@@ -46,6 +46,15 @@ def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple
     if target.semantic.tess and not result.desc.is_contiguous():
         raise BridgeValueError(f"out is {placed.desc}, and tiles have no gaps. Pass a packed one.")
     return result, None
+
+
+def mark_written(out: Any) -> None:
+    """Tell autograd that a torch `out` has changed, as torch's own in-place operations do.
+
+    A backward pass that still needs the earlier frame then raises, instead of using this one.
+    """
+    if type(out) is not np.ndarray and is_instance(out, "torch", "Tensor"):
+        torch.autograd.graph.increment_version(out)
 
 
 def _moved(desc: Description, offset: int) -> Description:

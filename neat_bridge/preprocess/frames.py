@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neat_bridge._lazy import is_instance
+from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, LimitError
 from neat_bridge.interop import numpy_arrays, opencv, pillow, pyav, torch_tensors
 from neat_bridge.memory.placed import Placed
@@ -32,6 +33,14 @@ _HWC = TensorLayout.HWC.axes
 _UINT8, _UNKNOWN = TensorDType.UInt8, PixelFormat.UNKNOWN
 
 
+class Load(NamedTuple):
+    """The traced copy that a frame needs if it cannot be read in place."""
+
+    origin: str
+    run: Callable[[], Placed]
+    kind: ConversionKind = ConversionKind.Pack
+
+
 class Frame(NamedTuple):
     """A frame that has been checked and not yet read.
 
@@ -40,18 +49,18 @@ class Frame(NamedTuple):
         desc: What the trace shows.
         memory: What was given, as an ndarray or a `Placed`; None if it cannot be read in place.
         image: Its planes, if they are at hand.
-        load: Without `memory`, the traced import to run once the whole call has been approved.
+        load: Without `memory`, the import to run once the whole call has been approved.
     """
 
     form: Form
     desc: Description
     memory: Any
     image: Image | None = None
-    load: Any = None
+    load: Load | None = None
 
     def planes(self) -> Image:
         """Return the planes, mapping or importing them if need be."""
-        return self.image or image_of(self.memory or self.load())
+        return self.image or image_of(self.load.run() if self.load else self.memory)
 
 
 def read_frame(frame: Any, fmt: PixelFormat | None) -> Frame:
@@ -81,7 +90,19 @@ def read_frames(frames: Any, fmt: PixelFormat | None) -> list[Frame]:
     scalar = getattr(frames, "ndim", 1) == 0
     if scalar or isinstance(frames, (str, bytes)) or not isinstance(frames, Iterable):
         raise BridgeTypeError(f"batch was given a {type(frames).__name__}. Pass a list of frames.")
-    return [read_frame(frame, fmt) for frame in frames]
+    found: list[Frame] = []
+    pages: dict[int, tuple[Any, int]] = {}
+    for frame in frames:
+        if not isinstance(frame, (Tensor, np.ndarray)) and is_instance(frame, "PIL.Image", "Image"):
+            # The image is kept beside its page, so that no other takes its id.
+            _, page = pages.setdefault(id(frame), (frame, frame.tell()))
+            if page != frame.tell():
+                raise BridgeValueError(
+                    f"Item {len(found)} of the batch is an earlier PIL image, moved from page "
+                    f"{page} to {frame.tell()}, so that page is gone. Pass a copy() of each page."
+                )
+        found.append(read_frame(frame, fmt))
+    return found
 
 
 def _declared(fmt: PixelFormat | None, kind: str, wrapper: str) -> PixelFormat:
@@ -126,6 +147,11 @@ def _in_format(desc: Description, fmt: PixelFormat) -> Description:
     except BridgeValueError as error:
         if desc.axes or isinstance(error, LimitError):
             raise
+    if fmt.traits.planes:
+        raise BridgeValueError(
+            f"{desc} does not say where the planes of {fmt.name} lie. Slice them out of it, and "
+            f"pass nb.Tensor.from_planes({fmt.label!r}, ...)."
+        )
     raise BridgeValueError(
         f"{desc} fits no layout of {fmt.name}, or more than one. Say what it is, as in "
         "nb.Tensor.from_torch(x, layout='chw', fmt='rgb')."
@@ -154,7 +180,9 @@ def _of_pil(image: Any) -> Frame:
     if (placed := pillow.view(image)) is not None:
         return _of_placed(placed, None)
     desc = pillow.describe_image(image)
-    return Frame(_form_of(desc), desc, None, None, partial(decoded.from_pil, image, OPERATION))
+    copy = partial(decoded.from_pil, image, OPERATION)
+    load = Load(f"PIL image, mode {image.mode}", copy, decoded.pil_import_kind(image))
+    return Frame(_form_of(desc), desc, None, None, load)
 
 
 def host_array(tensor: Any) -> np.ndarray[Any, Any] | None:
@@ -168,12 +196,12 @@ def host_array(tensor: Any) -> np.ndarray[Any, Any] | None:
 def _of_torch(tensor: Any, fmt: PixelFormat) -> Frame:
     array = host_array(tensor)
     # A shape that fits both CHW and HWC needs a layout, which the slower way asks for.
-    if array is not None and array.ndim == 3 and array.shape[0] != array.shape[2]:
+    if array is not None and (array.ndim != 3 or array.shape[0] != array.shape[2]):
         return _of_array(array, fmt)
     found = _of_placed(torch_tensors.wrap(tensor), fmt)
     if not torch_tensors.is_lazy(tensor):
         return found
-    load = partial(imports.from_torch, tensor, None, fmt, None, OPERATION)
+    load = Load("torch.Tensor", partial(imports.from_torch, tensor, None, fmt, None, OPERATION))
     return Frame(found.form, found.desc, None, None, load)
 
 
@@ -189,10 +217,10 @@ def _of_array(array: np.ndarray[Any, Any], fmt: PixelFormat) -> Frame:
         placed = numpy_arrays.place(array, desc, ready)
         return Frame(form, desc, placed, image_of(placed))
     if desc.planes:
-        load = partial(imports.from_cv_mat, array, fmt, "auto", None, OPERATION)
+        copy = partial(imports.from_cv_mat, array, fmt, "auto", None, OPERATION)
     else:
-        load = partial(imports.from_numpy, array, layout_of(desc.axes), fmt, None, OPERATION)
-    return Frame(form, desc, None, None, load)
+        copy = partial(imports.from_numpy, array, layout_of(desc.axes), fmt, None, OPERATION)
+    return Frame(form, desc, None, None, Load("ndarray", copy))
 
 
 @cached_within_limits(256)

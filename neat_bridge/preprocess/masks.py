@@ -12,13 +12,13 @@ from neat_bridge._lazy import is_instance, torch
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.interop.numpy_arrays import as_array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.device import Device
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.labelling import describe
 from neat_bridge.model.layout import UNLABELLED, H, W
 from neat_bridge.model.meta import PreprocessRuntimeMeta
-from neat_bridge.model.parsing import as_instance
 from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.preprocess.arguments import as_choice
 from neat_bridge.tensor import Tensor
@@ -44,8 +44,15 @@ def mask_to_original(
     Returns:
         A new array of the mask's dtype: a torch tensor for a torch tensor, otherwise NumPy's.
     """
-    as_instance(meta, PreprocessRuntimeMeta, "meta")
-    mask = _bare(mask._placed) if isinstance(mask, Tensor) else mask
+    if not isinstance(meta, PreprocessRuntimeMeta):
+        raise BridgeTypeError(
+            f"meta is a {type(meta).__name__}. Pass the meta of a Preprocess result: x.meta, or "
+            "batch[i].meta for an item of a batch."
+        )
+    if isinstance(mask, Tensor):
+        mask = _bare(mask._placed)
+    elif isinstance(mask, np.ndarray):
+        mask = as_array(mask, "mask_to_original")
     in_torch = is_instance(mask, "torch", "Tensor")
     dtype = _check(mask, meta, in_torch)
     linear, fill = _is_linear(interpolation, dtype), _as_fill(fill, dtype)
@@ -59,12 +66,19 @@ def mask_to_original(
 
 
 def _bare(mask: Placed) -> Any:
-    mask.desc.require_dense("mask_to_original")
-    return (
-        mask.array()
-        if mask.desc.dtype.in_numpy and not mask.on_torch_device
-        else readable_tensor(mask)
-    )
+    desc = mask.desc
+    desc.require_dense("mask_to_original")
+    if desc.semantic.tess:
+        remedy = "Call detessellate() first"
+    elif desc.semantic.quant:
+        remedy = "Call dequantize() first"
+    elif (H in desc.axes or W in desc.axes) and desc.axes[-2:] != (H, W):
+        remedy = "Put its rows and columns last, as in to_layout('chw')"
+    elif desc.dtype.in_numpy and not mask.on_torch_device:
+        return mask.array()
+    else:
+        return readable_tensor(mask)
+    raise BridgeValueError(f"mask_to_original cannot take {desc}. {remedy}.")
 
 
 def _check(mask: Any, meta: PreprocessRuntimeMeta, in_torch: bool) -> TensorDType:
@@ -101,7 +115,7 @@ def _as_fill(fill: Any, dtype: TensorDType) -> Any:
     if fits and dtype.is_integer:
         span = np.iinfo(dtype.carrier)
         fits = span.min <= value <= span.max and value == int(value)
-    elif fits and dtype.is_float and math.isfinite(value):
+    elif fits and dtype.is_float and abs(value) < math.inf:
         fits = abs(value) <= float(
             (np.finfo(dtype.carrier) if dtype.in_numpy else torch.finfo(dtype.torch)).max
         )
@@ -165,4 +179,6 @@ def _blend(before: Any, after: Any, share: Array) -> Any:
     weights: Any = np.array([1 - share, share], "f8" if before.dtype.itemsize > 4 else "f4")
     if not isinstance(before, np.ndarray):
         weights = torch.from_numpy(weights).to(before.device)
+        # torch promotes no 8-bit float by itself.
+        before, after = before.to(weights.dtype), after.to(weights.dtype)
     return before * weights[0] + after * weights[1]

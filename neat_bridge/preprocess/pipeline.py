@@ -7,10 +7,12 @@ from dataclasses import fields
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.model.description import Description
 from neat_bridge.model.device import CPU
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.layout import TensorLayout
+from neat_bridge.model.limits import check_limit
 from neat_bridge.model.meta import restore
 from neat_bridge.model.semantic import QuantSpec, TessSpec
 from neat_bridge.preprocess import plans
@@ -83,10 +85,7 @@ class Preprocess:
         """
         source = read_frame(frame, self._recipe.fmt)
         plan = self._plan(source, roi, flip)
-        target, desc = plan.desc, source.desc
-        if desc.timestamp is not None or desc.frame_index is not None:
-            target = target._replace(timestamp=desc.timestamp, frame_index=desc.frame_index)
-        return Tensor._of(run(self._recipe, (source,), (plan,), target, out))
+        return Tensor._of(run(self._recipe, (source,), (plan,), _stamped(plan.desc, source), out))
 
     def batch(
         self,
@@ -130,9 +129,11 @@ class Preprocess:
         recipe, source = self._recipe, read_frame(frame, self._recipe.fmt)
         regions = as_boxes(boxes, source.form.height, source.form.width)
         item = self._padding(source.form, "crops")
+        # Planning the boxes of a detector's raw output would take seconds.
+        check_limit("max_output_bytes", len(regions) * item.desc.nbytes, "The crops' size in bytes")
         planned = [plans.plan(recipe, source.form, region, False) for region in regions]
         target = plans.batch_description(recipe, planned, item.desc)
-        return Tensor._of(run(recipe, (source,), planned, target, out))
+        return Tensor._of(run(recipe, (source,), planned, _stamped(target, source), out))
 
     def _plan(self, source: Frame, roi: Any, flip: Any) -> plans.Plan:
         form = source.form
@@ -141,7 +142,7 @@ class Preprocess:
 
     def _padding(self, form: plans.Form, what: str) -> plans.Plan:
         resize = self._recipe.resize
-        if resize is None or resize.fixed_size() is None:
+        if resize is None or resize._fixed_size() is None:
             raise BridgeValueError(
                 f"{what} needs one size of result, and resize is {resize!r}. "
                 "Use Stretch, CenterCrop, or Letterbox with no stride."
@@ -172,6 +173,13 @@ class Preprocess:
 
     def __setstate__(self, state: Any) -> None:
         restore(self, state, _VERSION, quant=QuantSpec)
+
+
+def _stamped(target: Description, source: Frame) -> Description:
+    desc = source.desc
+    if desc.timestamp is None and desc.frame_index is None:
+        return target
+    return target._replace(timestamp=desc.timestamp, frame_index=desc.frame_index)
 
 
 _ANY_FORM = plans.Form(1, 1, PixelFormat.RGB, TensorDType.UInt8, CPU)

@@ -79,7 +79,7 @@ def place(recipe: Recipe, form: Form, roi: Box | None, flip: bool) -> Placement:
     left, top, right, bottom = roi or (0, 0, form.width, form.height)
     if left == right:
         return _padding_alone(rule, left, top)
-    placement = rule.place(bottom - top, right - left)
+    placement = rule._place(bottom - top, right - left)
     if not (left or top or flip):
         return placement
     height, width, (rows, columns, rule_filter, flipped, vertical_first), mode, pad = placement
@@ -90,7 +90,7 @@ def place(recipe: Recipe, form: Form, roi: Box | None, flip: bool) -> Placement:
 
 def _padding_alone(rule: Resize, left: int, top: int) -> Placement:
     rows, columns = Axis(top, 0, 0, 0, 0, 0), Axis(left, 0, 0, 0, 0, 0)
-    return rule.place(1, 1)._replace(geometry=Geometry(rows, columns, Filter.CV_NEAREST))
+    return rule._place(1, 1)._replace(geometry=Geometry(rows, columns, Filter.CV_NEAREST))
 
 
 def output(recipe: Recipe, form: Form, placement: Placement) -> Output:

@@ -73,7 +73,7 @@ class Recipe:
             )
         if self.quant is not None:
             self._check_quant(as_instance(self.quant, QuantSpec, "quant"))
-        self.levels(TensorDType.UInt8, self.resize.pad() if self.resize else (0.0,))
+        self.levels(TensorDType.UInt8, self.resize._pad() if self.resize else (0.0,))
 
     @property
     def channels(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, NamedTuple
 
-from neat_bridge.errors import BridgeValueError
+from neat_bridge.errors import BridgeValueError, LimitError
 from neat_bridge.model.meta import restore
 from neat_bridge.model.parsing import as_int, settle
 from neat_bridge.pixels.pass_order import pillow_goes_vertical_first
@@ -23,6 +23,9 @@ _FILTERS = {
     "lanczos": (None, Filter.PIL_LANCZOS),
 }
 _FILTER_ALIASES = {"bilinear": "linear", "bicubic": "cubic", "box": "area"}
+# A crop keeps the result small however long the resized side is, so `max_side` does not bound that
+# side. Pillow's nearest filter walks all of it.
+_LONGEST_RESIZED = 1 << 24
 
 
 class Placement(NamedTuple):
@@ -46,19 +49,22 @@ class Placement(NamedTuple):
 class Resize:
     """A rule that places a source of any size. This one keeps it as it is.
 
-    A subclass overrides `place`. It must be a pure function of the size, since plans are cached.
+    A subclass overrides `_place`. It must be a pure function of the size, since plans are cached.
     """
 
-    def place(self, height: int, width: int) -> Placement:
+    def _place(self, height: int, width: int) -> Placement:
         """Return where a source of this size goes."""
         rows, columns = whole(height, height), whole(width, width)
         return Placement(height, width, Geometry(rows, columns, Filter.CV_LINEAR))
 
-    def fixed_size(self) -> tuple[int, int] | None:
+    def place(self, height: int, width: int) -> Placement:
+        return self._place(height, width)
+
+    def _fixed_size(self) -> tuple[int, int] | None:
         """Return the result's size, if it is the same for every source."""
         return None
 
-    def pad(self) -> tuple[float, ...]:
+    def _pad(self) -> tuple[float, ...]:
         """Return the padding's level: one for all channels, or one per output channel."""
         return (0.0,)
 
@@ -100,11 +106,11 @@ class _Filtered(Resize):
         if _FILTERS[name][self.antialias] is None:
             raise BridgeValueError(f"{name!r} is one of Pillow's filters. Add antialias=True.")
 
-    def _placed(self, size: tuple[int, int], rows: Axis, columns: Axis) -> Placement:
+    def _placement(self, size: tuple[int, int], rows: Axis, columns: Axis) -> Placement:
         rule: Any = _FILTERS[self.interpolation][self.antialias]
         vertical_first = self.antialias and pillow_goes_vertical_first(rows, columns)
         geometry = Geometry(rows, columns, rule, False, vertical_first)
-        return Placement(size[0], size[1], geometry, self._mode, self.pad())
+        return Placement(size[0], size[1], geometry, self._mode, self._pad())
 
     def __repr__(self) -> str:
         shown = [repr(self.size)]
@@ -138,12 +144,10 @@ class Stretch(_Filtered):
         super().__post_init__()
         settle(self, size=as_size(self.size, "size"))
 
-    def place(self, height: int, width: int) -> Placement:
-        """Return where a source of this size goes."""
-        return self._placed(self.size, whole(height, self.size[0]), whole(width, self.size[1]))
+    def _place(self, height: int, width: int) -> Placement:
+        return self._placement(self.size, whole(height, self.size[0]), whole(width, self.size[1]))
 
-    def fixed_size(self) -> tuple[int, int] | None:
-        """Return the result's size."""
+    def _fixed_size(self) -> tuple[int, int] | None:
         return self.size  # type: ignore[no-any-return]
 
 
@@ -181,20 +185,17 @@ class Letterbox(_Filtered):
             upscale=as_flag(self.upscale, "upscale"),
         )
 
-    def place(self, height: int, width: int) -> Placement:
-        """Return where a source of this size goes."""
+    def _place(self, height: int, width: int) -> Placement:
         ratio = min(self.size[0] / height, self.size[1] / width)
         ratio = ratio if self.upscale else min(ratio, 1.0)
         new_height, rows = self._fit(height, self.size[0], ratio)
         new_width, columns = self._fit(width, self.size[1], ratio)
-        return self._placed((new_height, new_width), rows, columns)
+        return self._placement((new_height, new_width), rows, columns)
 
-    def pad(self) -> tuple[float, ...]:
-        """Return the padding's level."""
+    def _pad(self) -> tuple[float, ...]:
         return self.pad_value if isinstance(self.pad_value, tuple) else (self.pad_value,)
 
-    def fixed_size(self) -> tuple[int, int] | None:
-        """Return the result's size, unless a stride makes it depend on the source."""
+    def _fixed_size(self) -> tuple[int, int] | None:
         return None if self.stride else self.size
 
     def _fit(self, length: int, side: int, ratio: float) -> tuple[int, Axis]:
@@ -227,10 +228,9 @@ class ShortestEdge(_Filtered):
         longest = None if self.max_size is None else as_int(self.max_size, "max_size", 1)
         settle(self, size=as_side(self.size, "size"), max_size=longest)
 
-    def place(self, height: int, width: int) -> Placement:
-        """Return where a source of this size goes."""
+    def _place(self, height: int, width: int) -> Placement:
         size = shortest_edge_size(height, width, self.size, self.max_size)
-        return self._placed(size, whole(height, size[0]), whole(width, size[1]))
+        return self._placement(size, whole(height, size[0]), whole(width, size[1]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -254,13 +254,17 @@ class CenterCrop(_Filtered):
         edge = None if self.shortest_edge is None else as_side(self.shortest_edge, "shortest_edge")
         settle(self, size=as_size(self.size, "size"), shortest_edge=edge)
 
-    def place(self, height: int, width: int) -> Placement:
-        """Return where a source of this size goes."""
+    def _place(self, height: int, width: int) -> Placement:
         edge = self.shortest_edge
         resized = shortest_edge_size(height, width, edge) if edge else (height, width)
+        if max(resized) > _LONGEST_RESIZED:
+            raise LimitError(
+                f"shortest_edge={edge} would stretch a frame {width} wide and {height} high to a "
+                f"side of {max(resized):,}, and the most is {_LONGEST_RESIZED:,}. "
+                "Pass a roi around its middle."
+            )
         rows = centre_cropped(height, resized[0], self.size[0])
-        return self._placed(self.size, rows, centre_cropped(width, resized[1], self.size[1]))
+        return self._placement(self.size, rows, centre_cropped(width, resized[1], self.size[1]))
 
-    def fixed_size(self) -> tuple[int, int] | None:
-        """Return the result's size."""
+    def _fixed_size(self) -> tuple[int, int] | None:
         return self.size  # type: ignore[no-any-return]

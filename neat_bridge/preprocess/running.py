@@ -7,6 +7,7 @@ from typing import Any
 
 from neat_bridge.conversion.gate import Side, approve, convert
 from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE
 from neat_bridge.memory.backends import resolve_device
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.model.description import Description
@@ -14,7 +15,7 @@ from neat_bridge.model.layout import TensorLayout
 from neat_bridge.pixels import dispatch
 from neat_bridge.pixels.specs import Image, Job, Levels
 from neat_bridge.preprocess import delivery
-from neat_bridge.preprocess.destination import destination
+from neat_bridge.preprocess.destination import destination, mark_written
 from neat_bridge.preprocess.frames import OPERATION, Frame
 from neat_bridge.preprocess.plans import Plan
 from neat_bridge.preprocess.recipe import Recipe
@@ -42,10 +43,13 @@ def run(
             return _run_in_stages(recipe, frames, plans, target, stages, out)
     result, pixels = (None, None) if out is None else destination(out, target, frames)
     gate = convert(_CONVERT, OPERATION, _source(frames), target)
+    _approve_loads(frames)
     images = [frame.image or frame.planes() for frame in frames]
     with gate:
         result = result or allocate(target)
         fill(_writable(result) if pixels is None else pixels, images, plans, recipe)
+    if out is not None:
+        mark_written(out)
     return result
 
 
@@ -61,19 +65,39 @@ def _run_in_stages(
     gate = convert(_CONVERT, OPERATION, _source(frames), target)
     for stage in stages:
         approve(stage.kind, OPERATION, stage.source, stage.target)
+    _approve_loads(frames)
+    # A device that is missing or full is found out before any work is done.
+    results = [allocate(stage.target) for stage in stages[:-1]]
+    results.append(last or allocate(stages[-1].target))
     images = [frame.planes() for frame in frames]
     with gate:
         result = delivery.staging(stages[0])
         fill(_writable(result), images, plans, recipe)
-    for stage in stages:
+    for stage, into in zip(stages, results, strict=True):
         with convert(stage.kind, OPERATION, stage.source, stage.target):
-            into = last if last and stage is stages[-1] else allocate(stage.target)
             result = stage.work(into, result)
+    mark_written(out)
     return result
 
 
 def _source(frames: Sequence[Frame]) -> Side:
-    return frames[0].desc if len(frames) == 1 else f"{len(frames)} frames"
+    if len(frames) == 1:
+        return frames[0].desc
+    # With no trace or policy open, nobody reads this.
+    if not frames or SCOPE.get() is DEFAULT_SCOPE:
+        return f"{len(frames)} frames"
+    # One frame stands for all. If a colour space was assumed for any, the trace must say so.
+    descs = (frame.desc for frame in frames if frame.form.fmt.traits.is_yuv)
+    assumed = (
+        desc for desc in descs if desc.semantic.image and not desc.semantic.image.color_space
+    )
+    return f"{len(frames)} frames, such as {next(assumed, frames[0].desc)}"
+
+
+def _approve_loads(frames: Sequence[Frame]) -> None:
+    for frame in frames:
+        if frame.load:
+            approve(frame.load.kind, OPERATION, frame.load.origin, frame.desc.packed())
 
 
 def _writable(result: Placed) -> Any:

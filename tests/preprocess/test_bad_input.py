@@ -8,6 +8,7 @@ import torch
 from support.preprocessing import photo, unwritten
 
 import neat_bridge as nb
+from neat_bridge.preprocess import plans
 
 FRAME = photo(20, 30)
 PRE = nb.Preprocess(nb.Letterbox(16), fmt="rgb")
@@ -89,6 +90,7 @@ def test_bad_rules_are_refused_at_once(rule, arguments):
         (FRAME.astype(bool), "dtype"),
         (np.ma.masked_less(FRAME, 9), "mask"),
         (torch.zeros(3, 8, 3), "more than one"),
+        (torch.zeros(1, 3, 8, 8), "batch"),
         (torch.zeros(3, 8, 8, requires_grad=True), "detach"),
         (nb.Preprocess(fmt="rgb", quant=nb.QuantSpec())(FRAME), "dequantize"),
         (nb.Preprocess(fmt="rgb", tess=(1, 8, 8))(FRAME), "detessellate"),
@@ -177,6 +179,35 @@ def test_past_the_limits_the_refusal_comes_before_any_allocation(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1_000_000
+
+
+def test_every_import_of_a_batch_is_approved_before_the_first_runs():
+    frames = [PIL.Image.fromarray(FRAME).convert(mode) for mode in ("P", "L")]
+    for pre in (PRE, nb.Preprocess(nb.Letterbox(16), device="sima_mla")):
+        strict = nb.policy("strict", allow=["convert", "transfer"])
+        with nb.trace() as log, strict, pytest.raises(nb.ConversionError, match="mode L"):
+            pre.batch(frames)
+        assert not log.traces
+
+
+def test_too_many_crops_are_refused_before_they_are_planned():
+    boxes, planned = [[0, 0, 1 + n % 30, 1 + n % 19] for n in range(500)], plans.plan.cache_info()
+    with pytest.raises(nb.LimitError, match="set_limits"):
+        nb.Preprocess(nb.Stretch(4000), fmt="rgb").crops(FRAME, boxes)
+    assert plans.plan.cache_info().misses <= planned.misses + 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_strip_that_a_crop_would_stretch_absurdly_is_refused(dtype):
+    strip = np.zeros((1, 60_000, 3), dtype)
+    assert nb.Preprocess(nb.CenterCrop(8, 256), fmt="rgb")(strip).shape == (3, 8, 8)
+    with pytest.raises(nb.LimitError, match="roi"):
+        nb.Preprocess(nb.CenterCrop(8, 60_000), fmt="rgb")(strip)
+
+
+def test_a_yuv_tensor_without_planes_is_sent_to_from_planes():
+    with pytest.raises(nb.BridgeError, match="from_planes"):
+        nb.Preprocess(fmt="nv12")(nb.Tensor.from_numpy(np.zeros((6, 4), np.uint8)))
 
 
 def test_a_16k_panorama_passes_and_new_limits_apply_to_cached_plans():

@@ -1,8 +1,11 @@
+import collections
+import io
 import itertools
 
 import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageSequence
 import pytest
 import torch
 from support.preprocessing import in_levels, kinds, photo, unwritten
@@ -65,6 +68,32 @@ def test_an_empty_box_gives_padding(frame):
 def test_no_boxes_and_no_frames_give_an_empty_batch(none):
     pre = nb.Preprocess(nb.Letterbox((8, 12)), fmt="rgb")
     assert pre.crops(FRAME, none).to_torch().shape == pre.batch([]).shape == (0, 3, 8, 12)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_the_pages_of_one_pil_image_are_never_all_read_as_the_last(mode):
+    file, pages = io.BytesIO(), [PIL.Image.new("L", (8, 8), v).convert(mode) for v in (0, 100, 200)]
+    pages[0].save(file, "TIFF", save_all=True, append_images=pages[1:])
+    with pytest.raises(nb.BridgeError, match="copy"):
+        in_levels().batch(PIL.ImageSequence.Iterator(PIL.Image.open(file)))
+    copies = (page.copy() for page in PIL.ImageSequence.Iterator(PIL.Image.open(file)))
+    assert in_levels().batch(copies).to_numpy()[:, 0, 0, 0].tolist() == [0, 100, 200]
+    assert in_levels().batch([pages[1]] * 2).to_numpy()[:, 0, 0, 0].tolist() == [100, 100]
+
+
+def test_a_batchs_row_says_that_a_colour_space_was_assumed():
+    mat = np.zeros((6, 4), np.uint8)
+    tagged = nb.Tensor.from_cv_mat(mat, "nv12", color_space="bt709")
+    with nb.trace() as log:
+        in_levels(fmt="nv12").batch([tagged, mat])
+        in_levels(fmt="nv12").batch([tagged, tagged])
+    assert ["assumed" in entry.src_desc for entry in log.traces] == [True, False]
+
+
+def test_settings_may_come_in_any_sequence():
+    pre = in_levels(nb.Stretch(collections.UserList([90, 120])), mean=range(1, 4))
+    batch = pre.batch([FRAME] * 2, flips=collections.deque([False, True]))
+    assert distance(batch[1], FRAME[:, ::-1] - np.array([1, 2, 3])) == 0
 
 
 def test_settings_may_come_in_the_forms_that_torch_code_has_them():

@@ -96,9 +96,11 @@ def test_a_batch_is_on_one_device(device):
         imagenet().batch([FRAME, nb.Tensor.from_numpy(FRAME).to(device)])
 
 
-def test_a_device_that_this_machine_lacks_is_named():
-    with pytest.raises(nb.DeviceError):
-        imagenet(device="cuda:99")(FRAME)
+def test_a_device_that_this_machine_lacks_is_named_before_any_work():
+    for name in ("cuda:99", "mtia:99"):
+        with nb.trace() as log, pytest.raises(nb.DeviceError, match=name):
+            imagenet(device=name)(FRAME)
+        assert not log.traces
 
 
 @pytest.mark.cuda

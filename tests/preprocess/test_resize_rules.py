@@ -88,3 +88,8 @@ def test_antialiasing_averages_thin_lines(antialias, centre):
     frame[:, 1::3] = 255
     got = in_levels(nb.Stretch(3, antialias=antialias))(frame).to_numpy()
     assert got[1, 1, 0] == pytest.approx(centre, abs=1)
+
+
+@pytest.mark.parametrize("rule", [nb.Stretch, nb.Letterbox, nb.ShortestEdge, nb.CenterCrop])
+def test_a_rule_shows_its_settings_and_no_internals(rule):
+    assert {name for name in dir(rule(8)) if name[0] != "_"} - {"place"} == set(vars(rule(8)))

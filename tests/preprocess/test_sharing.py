@@ -130,7 +130,7 @@ def test_random_crops_do_not_grow_the_plan_cache():
 
 def test_the_drop_ins_way_in_gives_the_same_tensor_and_meta_through_the_gate():
     recipe, frame = direct.Recipe(mean=MEAN, std=STD), direct.read_frame(FRAME, nb.PixelFormat.RGB)
-    placement = nb.Letterbox(32).place(600, 800)
+    placement = nb.Letterbox(32)._place(600, 800)
     want = nb.Preprocess(nb.Letterbox(32), mean=MEAN, std=STD, fmt="rgb")(FRAME)
     with nb.trace() as log:
         tensor = direct.to_torch(recipe, frame, placement)

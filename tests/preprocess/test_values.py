@@ -148,7 +148,8 @@ def test_a_bare_yuv_mat_gives_what_its_tensor_gives(fmt, margin):
     mat = noise(30, 26 + margin)
     mat = (mat.astype(np.uint16) * (256 if fmt == "p010" else 4) if "10" in fmt else mat)[:, :26]
     pre = in_levels(nb.Stretch(17), fmt=fmt)
-    assert distance(pre(mat), pre(nb.Tensor.from_cv_mat(mat, fmt))) == 0
+    want = pre(nb.Tensor.from_cv_mat(mat, fmt))
+    assert distance(pre(mat), want) == distance(pre(torch.from_numpy(mat)), want) == 0
 
 
 def test_a_yuv_roi_may_start_on_an_odd_pixel():
@@ -197,6 +198,24 @@ def test_a_decoded_frames_time_is_carried():
     with av.open(nb.samples.clip_path()) as clip:
         _, second = itertools.islice(clip.decode(video=0), 2)
     assert imagenet()(second).timestamp == second.time > 0
+    assert imagenet().crops(second, [[0, 0, 9, 9]])[0].timestamp == second.time
+
+
+@pytest.mark.parametrize("tess", [None, (3, 8, 8)])
+def test_autograd_notices_that_out_was_written_again(tess):
+    pre, weight = imagenet(tess=tess), torch.ones((), requires_grad=True)
+    out = pre(FRAME).to_torch()
+    loss = (out * weight).sum()
+    with nb.policy("strict"), pytest.raises(nb.ConversionError):
+        pre(FRAME, out=out)
+    loss.backward(retain_graph=True)
+    pre(FRAME[::-1], out=out)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    with torch.inference_mode():
+        kept = torch.empty_like(out)
+        pre(FRAME[::-1], out=kept)
+    assert torch.equal(kept, out)
 
 
 @pytest.mark.parametrize(

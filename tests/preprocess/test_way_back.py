@@ -81,6 +81,17 @@ def test_infinite_logits_stay_infinite():
     assert (back == -np.inf).all()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_narrow_float_masks_are_blended_and_keep_their_type(dtype):
+    back = nb.mask_to_original(torch.tensor([[0, 4]]).to(dtype), meta_of(nb.Stretch(2), 1, 4))
+    assert (back.dtype, back.float().tolist()) == (dtype, [[0, 1, 3, 4]])
+
+
+def test_sparse_boxes_are_refused():
+    with pytest.raises(nb.BridgeError, match="dense"):
+        meta_of(None, 4, 4).boxes_to_original(torch.ones(2, 4).to_sparse())
+
+
 def test_no_masks_and_an_empty_crop_are_no_trouble():
     meta = in_levels(nb.Letterbox(8)).crops(marked(), [[5, 5, 5, 5]])[0].meta
     assert not nb.mask_to_original(np.ones((8, 8)), meta).any()
@@ -101,7 +112,12 @@ def test_no_masks_and_an_empty_crop_are_no_trouble():
         (np.ones((4, 4), np.uint8), {"fill": [1, 2]}),
         (torch.ones(4, 4, dtype=torch.uint8), {"fill": -1}),
         (torch.ones(4, 4), {"fill": "none"}),
+        (np.ones((4, 4)), {"fill": 10**400}),
         (np.ones((4, 4)), {"meta": None}),
+        (np.ma.masked_less(np.ones((4, 4)), 2), {}),
+        (nb.Tensor.from_numpy(np.ones((4, 4, 2)), layout="hwc"), {}),
+        (nb.Preprocess(fmt="rgb", tess=(1, 8, 8)).batch([marked()]), {}),
+        (nb.Preprocess(fmt="rgb", quant=nb.QuantSpec())(marked()), {}),
     ],
 )
 def test_bad_masks_are_refused(mask, options):
