@@ -19,7 +19,8 @@ ADVICE = {
     "can swap, give it the original array, and take that view of the result.",
     "opencv_output": "OpenCV silently copies a flipped, transposed or stepped frame to output it. "
     "Keep a frame in OpenCV's own order, BGR, and pass that.",
-    "asarray": "np.array always copies. For an array or image that you only read, use np.asarray.",
+    "asarray": "np.array always copies. If this is one array or image, not a list, and you only "
+    "read it, use np.asarray.",
     "ravel": "flatten always copies. On a contiguous array, ravel() is a view.",
     "from_numpy": "This copies the array. torch.from_numpy shares its memory.",
     "batch_of_one": "A batch of one needs no copy: x[None] is a view.",
@@ -27,16 +28,18 @@ ADVICE = {
     "from the start: np.divide(image, 255, dtype=np.float32).",
     "permuted": "This only packs a permuted view, which most torch operations take as it is. Drop "
     "contiguous(), unless view() or a C kernel follows.",
-    "same_mode": "The image had this mode already. Call convert only if image.mode differs.",
+    "same_mode": "The image had this mode already. Call convert only if image.mode differs; "
+    "otherwise, load() an opened image before its file closes.",
 }
 _BY_HINT = {
+    Hint.ArrayCalled: "asarray",
     Hint.ArrayCouldBeShared: "from_numpy",
     Hint.BatchOfOne: "batch_of_one",
+    Hint.Flattened: "ravel",
     Hint.FromFloat64: "float64",
     Hint.OnlyPermuted: "permuted",
     Hint.SameMode: "same_mode",
 }
-_BY_NUMPY_PACK = {"array": "asarray", "flatten": "ravel"}
 _OUTPUTS = frozenset({"imwrite", "imencode", "imshow", "write"})
 
 _RESIZES = frozenset({"resize", "interpolate"})
@@ -56,10 +59,7 @@ def _single(origin: Origin, hint: Hint | None) -> str | None:
     if origin.operation.endswith(INPUT_COPY):
         is_output = origin.operation.removesuffix(INPUT_COPY) in _OUTPUTS
         return "opencv_output" if is_output else "opencv_input"
-    if hint is not None:
-        return _BY_HINT[hint]
-    is_numpy_pack = origin.library == "numpy" and origin.kind is ConversionKind.Pack
-    return _BY_NUMPY_PACK.get(origin.operation) if is_numpy_pack else None
+    return None if hint is None else _BY_HINT[hint]
 
 
 def _is_cast(step: Origin) -> bool:

@@ -13,6 +13,8 @@ _LOADS_NO_CALLEE = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "POP_TOP"})
 _NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
 _ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBALS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
+_DISPLAYS = frozenset({"BUILD_LIST", "BUILD_TUPLE", "LIST_EXTEND"})
+DISPLAY = "[]"
 
 
 class Activity(NamedTuple):
@@ -20,10 +22,14 @@ class Activity(NamedTuple):
 
     `np.random.rand(3)` has the path ("np", "random", "rand"). A first part of "" stands for what is
     no global name: `f(x).astype(t)` has ("", "astype"), and `a / b` has ("", "divide").
+    `positional` counts a call's other arguments. Of a call with just one, `argument` is its name if
+    that is global, or `DISPLAY` if it is a list or tuple that is written out.
     """
 
     path: tuple[str, ...]
     keywords: tuple[str, ...] = ()
+    positional: int = 0
+    argument: str = ""
 
 
 @lru_cache(maxsize=4096)
@@ -35,7 +41,10 @@ def activity(code: CodeType, offset: int) -> Activity:
     at += steps[at].opname == "PRECALL"
     step = steps[at]
     if step.opname in _CALLS:
-        return Activity(_callee(steps, at), _keywords(code, steps, at))
+        keywords = _keywords(code, steps, at)
+        count = 0 if step.opname == "CALL_FUNCTION_EX" else step.arg or 0
+        argument = _argument(steps, at) if count == 1 else ""
+        return Activity(_callee(steps, at), keywords, count - len(keywords), argument)
     if step.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or step.argrepr == "[]":
         return Activity(("", "index"))
     if step.opname == "BINARY_OP":
@@ -43,8 +52,19 @@ def activity(code: CodeType, offset: int) -> Activity:
     return Activity(("", "compare" if step.opname == "COMPARE_OP" else "expression"))
 
 
+def _before(steps: list[dis.Instruction], call: int) -> dis.Instruction:
+    return steps[call - 1 - (steps[call - 1].opname == "PRECALL")]
+
+
+def _argument(steps: list[dis.Instruction], call: int) -> str:
+    last = _before(steps, call)
+    if last.opname in _GLOBALS:
+        return str(last.argval)
+    return DISPLAY if last.opname in _DISPLAYS else ""
+
+
 def _keywords(code: CodeType, steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
-    before = steps[call - 1 - (steps[call - 1].opname == "PRECALL")]
+    before = _before(steps, call)
     if before.opname == "KW_NAMES" or steps[call].opname == "CALL_KW":
         return tuple(code.co_consts[before.arg or 0])
     return ()

@@ -13,8 +13,10 @@ from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
 class Hint(enum.Enum):
     """Something that only a call's arguments show, and that advice depends on."""
 
+    ArrayCalled = enum.auto()
     ArrayCouldBeShared = enum.auto()
     BatchOfOne = enum.auto()
+    Flattened = enum.auto()
     FromFloat64 = enum.auto()
     OnlyPermuted = enum.auto()
     SameMode = enum.auto()

@@ -15,6 +15,7 @@ _AUDITING = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _INSTALLED = re.compile(r".*[\\/](?:site|dist)-packages[\\/]([^\\/.]+)")
+_GENERATED_BY_TORCH = re.compile(r"^<eval_with_key>|[\\/]torchinductor_[^\\/]+[\\/]")
 # These report copies under their own names, so they are never the library in between.
 _WATCHED = frozenset({"torch", "numpy", "cv2", "PIL", "neat_bridge"})
 
@@ -28,9 +29,17 @@ def owner(file: str) -> str:
         return AUDITOR if file.startswith(_AUDITING) else "neat_bridge"
     if installed := _INSTALLED.match(file):
         return installed[1]
+    if _GENERATED_BY_TORCH.search(file):
+        return "torch"
     if file.startswith("<frozen importlib"):
         return IMPORTER
     return PYTHON if file.startswith(_STANDARD) else USER
+
+
+def home_of(file: str) -> str:
+    """Return the installed package that counts as the user's code when `file` is theirs."""
+    package = owner(file)
+    return USER if package.startswith("<") or package == "neat_bridge" else package
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -62,6 +71,8 @@ def user_site(frame: FrameType, home: str, fallback: Site, foreign: bool) -> Sit
         package = owner(file)
         if package in (USER, home):
             return Site(file, caller.f_lineno or 0, via)
+        if package == AUDITOR:
+            continue
         # Under a drop-in transform, a step that could not be fused is still its library's copy.
         if foreign and (package == IMPORTER or (package == "neat_bridge" and not via)):
             return None

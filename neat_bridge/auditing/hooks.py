@@ -15,7 +15,7 @@ from neat_bridge.auditing.patching import patch, when_imported
 from neat_bridge.auditing.watch import Watch, open_watches
 from neat_bridge.conversion.scopes import trace
 
-_TORCH_HOOK = "neat_bridge.auditing.torch_hook"
+_TORCH_MODE = "neat_bridge.auditing.torch_mode"
 
 
 class _Thread(threading.local):
@@ -71,25 +71,32 @@ def _install() -> None:
             "cv2": functools.partial(opencv_hook.install, _undo),
             "PIL.Image": functools.partial(pillow_hook.install, _undo),
             "multiprocessing.process": _count_children,
-            "torch": lambda _: _watch_torch(),
+            "torch": _install_torch,
         },
     )
+
+
+def _install_torch(_: object) -> None:
+    from neat_bridge.auditing import torch_mode
+
+    torch_mode.spare_attention(_undo)
+    _watch_torch()
 
 
 def _watch_torch() -> None:
     # While another thread is still importing torch, this waits for it.
     if _thread.audits and sys.modules.get("torch") is not None:
-        from neat_bridge.auditing import torch_hook
+        from neat_bridge.auditing import torch_mode
 
-        torch_hook.enter()
+        torch_mode.enter()
 
 
 @contextmanager
 def _on_this_thread(watches: list[Watch]) -> Iterator[None]:
     def leave() -> None:
         _thread.audits -= 1
-        if not _thread.audits and hasattr(sys.modules.get(_TORCH_HOOK), "leave"):
-            sys.modules[_TORCH_HOOK].leave()
+        if not _thread.audits and hasattr(sys.modules.get(_TORCH_MODE), "leave"):
+            sys.modules[_TORCH_MODE].leave()
 
     with ExitStack() as stack:
         _thread.audits += 1

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import linecache
+import operator
 import os
 from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
 from neat_bridge.auditing import advice, page, serial, table
-from neat_bridge.auditing.findings import AuditFinding, AuditLine, Hint, Origin, Sighting, Site
+from neat_bridge.auditing.findings import (
+    AuditFinding,
+    AuditLine,
+    Copy,
+    Hint,
+    Origin,
+    Sighting,
+    Site,
+)
 from neat_bridge.conversion import collector
 from neat_bridge.conversion.collector import ConversionTraceCollector
-from neat_bridge.conversion.kinds import ConversionKind, ConversionTrace
+from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
+from neat_bridge.errors import SourceError
 
 DEFAULT_MAX_ENTRIES = 1000
 # Labels can differ on every call ("frame 17"), and memory must not grow with calls.
@@ -40,6 +50,8 @@ class AuditLog(ConversionTraceCollector):
         super().__init__(max_entries)
         self.child_processes = 0
         self._pending: deque[Sighting] = deque()
+        # Summed, but not made into entries yet: most are dropped before anyone asks for them.
+        self._unlisted: deque[Sighting] = deque(maxlen=self._traces.maxlen)
         # In the order of first occurrence, from which the advice reads chains of steps.
         self._findings: dict[Origin, AuditFinding] = {}
         self._hints: dict[Origin, Hint] = {}
@@ -80,21 +92,21 @@ class AuditLog(ConversionTraceCollector):
 
     def add(self, trace: ConversionTrace) -> None:
         """Record one of this library's conversions, against the line that its `location` names."""
-        self._settle()
+        self._list()
         super().add(trace)
         if trace.kind.copies:
             file, _, line = trace.location.rpartition(":")
             site = Site(file, int(line)) if line.isdecimal() else Site(trace.location, 0)
             stage, _, operation = trace.stage.rpartition("/")
-            self._count(
-                Origin(site, "neat_bridge", operation, trace.kind), trace.bytes_copied, stage
-            )
+            origin = Origin(site, "neat_bridge", operation, trace.kind)
+            self._count(origin, 1, trace.bytes_copied, stage)
 
     def clear(self) -> None:
         """Forget every entry, line and total."""
         with collector._lock:
             super().clear()
             self._pending.clear()
+            self._unlisted.clear()
             self._findings.clear()
             self._sources.clear()
             self._hints.clear()
@@ -125,8 +137,12 @@ class AuditLog(ConversionTraceCollector):
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page of the annotated source, with a bar for each line."""
-        # A file's name may hold bytes that are no text.
-        Path(path).write_text(page.as_page(self._summary()), "utf-8", "backslashreplace")
+        markup = page.as_page(self._summary())
+        try:
+            # A file's name may hold bytes that are no text.
+            Path(path).write_text(markup, "utf-8", "backslashreplace")
+        except (OSError, TypeError, ValueError) as error:
+            raise SourceError(f"Cannot write {path!r} ({error}). Give another path.") from None
 
     def _sighted(self, sighting: Sighting) -> None:
         self._pending.append(sighting)
@@ -136,21 +152,35 @@ class AuditLog(ConversionTraceCollector):
     def _settle(self) -> None:
         """Sum the sightings that are waiting. Everything that reads the log calls this first."""
         with collector._lock:
+            alike: dict[tuple[Copy, Site, tuple[str, ...]], list[Sighting]] = {}
             while self._pending:
                 sighting = self._pending.popleft()
-                copy = sighting.copy
-                origin = Origin(sighting.site, copy.library, copy.operation, copy.kind)
+                alike.setdefault(sighting[:3], []).append(sighting)
+                if sighting.copy.kind is not None:
+                    self._unlisted.append(sighting)
+            for (copy, site, stages), group in alike.items():
+                origin = Origin(site, copy.library, copy.operation, copy.kind)
+                calls, size = len(group), len(group) * copy.size
                 if copy.kind is not None:
-                    super().add(_entry(sighting, copy.kind))
+                    more = Totals(calls, calls, size, sum(map(_elapsed_us, group)))
+                    self._totals = Totals(*map(operator.add, self._totals, more))
                 if copy.hint is not None:
                     self._hints[origin] = copy.hint
-                self._count(origin, copy.size, "/".join(sighting.stages))
+                self._count(origin, calls, size, "/".join(stages))
+
+    def _list(self) -> None:
+        """Bring the single entries up to date."""
+        with collector._lock:
+            self._settle()
+            while self._unlisted:
+                self._traces.append(_entry(self._unlisted.popleft()))
 
     def _snapshot(self) -> Snapshot:
-        self._settle()
-        return super()._snapshot()
+        with collector._lock:
+            self._list()
+            return super()._snapshot()
 
-    def _count(self, origin: Origin, size: int, stage: str) -> None:
+    def _count(self, origin: Origin, calls: int, size: int, stage: str) -> None:
         place = origin.site[:2]
         source = self._sources.get(place)
         if source is None:
@@ -163,7 +193,7 @@ class AuditLog(ConversionTraceCollector):
             is_new = stage and stage not in found.stages and len(found.stages) < _MAX_STAGES
             self._findings[origin] = replace(
                 found,
-                calls=found.calls + 1,
+                calls=found.calls + calls,
                 size_bytes=found.size_bytes + size,
                 stages=(*found.stages, stage) if is_new else found.stages,
             )
@@ -179,15 +209,20 @@ class AuditLog(ConversionTraceCollector):
         return super().__repr__()
 
 
-def _entry(sighting: Sighting, kind: ConversionKind) -> ConversionTrace:
+def _elapsed_us(sighting: Sighting) -> int:
+    return (sighting.end_ns - sighting.start_ns) // 1000
+
+
+def _entry(sighting: Sighting) -> ConversionTrace:
     copy, site = sighting.copy, sighting.site
+    assert copy.kind is not None
     return ConversionTrace(
         stage="/".join((*sighting.stages, f"{copy.library}.{copy.operation}")),
-        kind=kind,
+        kind=copy.kind,
         src_desc=copy.source,
         dst_desc=copy.target,
         bytes_copied=copy.size,
-        elapsed_us=(sighting.end_ns - sighting.start_ns) // 1000,
+        elapsed_us=_elapsed_us(sighting),
         policy=sighting.policy,
         location=f"{site.file}:{site.line}",
         start_us=sighting.start_ns // 1000,

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from types import BuiltinFunctionType, FrameType, ModuleType
 
 from neat_bridge.auditing import bytecode, opencv_hook
-from neat_bridge.auditing.findings import Copy, kinds_by_name, names
+from neat_bridge.auditing.findings import Copy, Hint, kinds_by_name, names
 from neat_bridge.auditing.frames import AUDITOR, entry_point, owner
 from neat_bridge.auditing.watch import record
 from neat_bridge.conversion.kinds import ConversionKind
@@ -28,10 +28,12 @@ _PACKS = """
 """
 _CONVERTS = "astype pad byteswap float16 float32 float64 uint8 uint16 int8 int16 int32 int64"
 _KINDS = kinds_by_name(_PACKS, _CONVERTS)
+_DTYPE_SECOND = names("array asarray asanyarray ascontiguousarray asfortranarray")
+_UNKNOWN_CALL = bytecode.Activity(())
 # These make new data, or room for it, so that there is nothing that they could have shared.
 _SOURCES = names("""
     empty zeros ones full empty_like zeros_like ones_like full_like ndarray arange linspace eye
-    identity indices load loadtxt genfromtxt fromfile fromiter read read_array retrieve
+    identity indices meshgrid load loadtxt genfromtxt fromfile fromiter read read_array retrieve
     rand randn randint random random_sample integers normal standard_normal uniform
 """)
 
@@ -48,18 +50,26 @@ def on_allocation(address: int, size: int) -> None:
 
 
 def _classify(frame: FrameType, size: int) -> Copy | None:
-    keywords: tuple[str, ...] = ()
+    call = _UNKNOWN_CALL
     # The copy module calls an array's method under the name of a local variable.
     in_copy = frame.f_globals is vars(copy)
     if (name := frame.f_code.co_name if in_copy else entry_point(frame, "numpy")) is None:
-        path, keywords = bytecode.activity(frame.f_code, frame.f_lasti)
-        name, in_opencv = _resolve(frame, path)
+        call = bytecode.activity(frame.f_code, frame.f_lasti)
+        name, in_opencv = _resolve(frame, call.path)
         if in_opencv or (name in opencv_hook.METHODS and "cv2" in sys.modules):
             return opencv_hook.from_allocation(name, size)
     if name in _SOURCES:
         return None
-    kind = ConversionKind.Convert if name in _KINDS and "dtype" in keywords else _KINDS.get(name)
-    return Copy("numpy", name, kind, size)
+    kind, hint = _KINDS.get(name), None
+    has_dtype = "dtype" in call.keywords or (name in _DTYPE_SECOND and call.positional > 1)
+    if kind is not None and has_dtype:
+        kind = ConversionKind.Convert
+    elif name == "flatten":
+        hint = Hint.Flattened
+    elif name == "array" and call.argument != bytecode.DISPLAY:
+        is_list = isinstance(frame.f_globals.get(call.argument), (list, tuple))
+        hint = None if is_list else Hint.ArrayCalled
+    return Copy("numpy", name, kind, size, hint=hint)
 
 
 def _resolve(frame: FrameType, path: tuple[str, ...]) -> tuple[str, bool]:

@@ -15,7 +15,7 @@ import numpy as np
 from neat_bridge.auditing.advice import INPUT_COPY
 from neat_bridge.auditing.findings import Copy, describe, kinds_by_name, names
 from neat_bridge.auditing.patching import patch
-from neat_bridge.auditing.watch import open_watches, record
+from neat_bridge.auditing.watch import is_watched, record
 from neat_bridge.conversion.kinds import ConversionKind
 
 _PACKS = """
@@ -93,7 +93,7 @@ class _Wrapped:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # waitKey runs the user's callbacks, whose allocations are their own.
-        if self._name.startswith(("waitKey", "pollKey")) or not open_watches():
+        if self._name.startswith(("waitKey", "pollKey")) or not is_watched():
             return self.__wrapped__(*args, **kwargs)
         blocks: list[tuple[int, int]] = []
         outer, start_ns = _call.blocks, time.perf_counter_ns()

@@ -9,13 +9,19 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_INHERITED = object()
+
 
 def patch(undo: ExitStack, holder: Any, name: str, replacement: object) -> None:
     """Set an attribute until `undo` closes. If someone else has set it since, theirs stays."""
-    original = vars(holder)[name]
+    original = vars(holder).get(name, _INHERITED)
 
     def restore() -> None:
-        if vars(holder).get(name) is replacement:
+        if vars(holder).get(name) is not replacement:
+            return
+        if original is _INHERITED:
+            delattr(holder, name)
+        else:
             setattr(holder, name, original)
 
     undo.callback(restore)

@@ -13,7 +13,7 @@ from typing import Any
 from neat_bridge.auditing.findings import Copy, Hint
 from neat_bridge.auditing.frames import entry_point
 from neat_bridge.auditing.patching import patch
-from neat_bridge.auditing.watch import open_watches, record
+from neat_bridge.auditing.watch import is_watched, record
 from neat_bridge.conversion.kinds import ConversionKind
 
 _PACKS = ("copy", "crop", "transpose", "split", "getchannel", "tobytes", "frombytes", "paste")
@@ -74,7 +74,7 @@ def _copy(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any)
 def _wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        if _call.running or not open_watches():
+        if not is_watched() or _call.running:
             return function(*args, **kwargs)
         start_ns = time.perf_counter_ns()
         try:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
+from typing import Any
 
 from neat_bridge.auditing.frames import AUDITOR, owner
 from neat_bridge.errors import BridgeValueError, SourceError
@@ -25,7 +26,11 @@ def run_script(path: str, args: list[str]) -> int:
     if not os.path.exists(file):
         raise SourceError(f"There is no script {path!r}. Give its path, or -m and a module's name.")
     sys.argv = [path, *args]
-    if pkgutil.get_importer(file) is not None or file.endswith(".pyc"):
+    if pkgutil.get_importer(file) is not None:
+        sys.path[: not sys.flags.safe_path] = [file]
+        return _run_as_main("__main__", alter_argv=False)
+    if file.endswith(".pyc"):
+        _search_first(os.path.dirname(os.path.realpath(file)))
         return _run(lambda: runpy.run_path(file, run_name="__main__"))
     loader = SourceFileLoader("__main__", file)
     try:
@@ -33,25 +38,38 @@ def run_script(path: str, args: list[str]) -> int:
     except OSError as error:
         raise SourceError(f"{path!r} cannot be read: {error.strerror}. Check the file.") from None
     _search_first(os.path.dirname(os.path.realpath(file)))
-    # Unlike runpy's, this module stays in place for the script's threads and exit handlers.
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
+    main = _new_main()
+    vars(main).update(__file__=file, __cached__=None, __loader__=loader)
     return _run(lambda: exec(compile(source, file, "exec", dont_inherit=True), vars(main)))
 
 
 def run_module(name: str, args: list[str]) -> int:
     """Run a module as `python -m` does, and return its exit status."""
+    sys.argv = ["-m", *args]
+    _search_first(os.getcwd())
+    return _run_as_main(name, alter_argv=True)
+
+
+def _new_main() -> ModuleType:
+    """Return a `__main__` that stays in place for the script's threads and exit handlers."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return main
+
+
+def _run_as_main(name: str, alter_argv: bool) -> int:
+    internals: Any = runpy
 
     def start() -> None:
         try:
-            runpy.run_module(name, run_name="__main__", alter_sys=True)
-        except ImportError as error:
-            if _users_part(error.__traceback__) is None:
-                raise _NoModuleError(f"{error}. Give a module that python -m can run.") from None
+            # What the interpreter itself calls for -m, a folder or a zip file.
+            internals._run_module_as_main(name, alter_argv)
+        except SystemExit as stop:
+            if isinstance(error := stop.__context__, internals._Error):
+                raise _NoModuleError(f"{error}. Give something that python can run.") from None
             raise
 
-    sys.argv = ["-m", *args]
-    _search_first(os.getcwd())
+    _new_main()
     return _run(start)
 
 

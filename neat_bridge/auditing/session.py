@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from neat_bridge.auditing.findings import Site
-from neat_bridge.auditing.frames import USER, owner
+from neat_bridge.auditing.frames import home_of
 from neat_bridge.auditing.log import DEFAULT_MAX_ENTRIES, AuditLog
 from neat_bridge.model.parsing import as_int
 
@@ -32,8 +32,7 @@ def audit(
     """
     caller = sys._getframe(1)
     site = Site(caller.f_code.co_filename, caller.f_lineno)
-    package = owner(site.file)
-    home = USER if package.startswith("<") or package == "neat_bridge" else package
+    home = home_of(site.file)
     return audit_into(AuditLog(max_entries), as_int(min_bytes, "min_bytes", 0), home, site)
 
 

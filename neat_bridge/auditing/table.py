@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from neat_bridge.auditing.findings import AuditFinding, AuditLine
-from neat_bridge.conversion.report import Totals, align, format_bytes, printable
+from neat_bridge.conversion.report import Totals, align, format_bytes, is_notebook_cell, printable
 
 HEADINGS = ("line", "bytes", "calls", "kind", "library", "operation", "source")
 NUMERIC = (1, 2)
@@ -33,11 +33,6 @@ def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
-def _is_cell(file: str) -> bool:
-    folder = os.path.basename(os.path.dirname(file))
-    return folder.startswith("ipykernel_") or file.startswith("<ipython-input")
-
-
 def short_names(lines: list[AuditLine]) -> dict[str, str]:
     """Name each file by its base name, or in full where two share one.
 
@@ -46,7 +41,7 @@ def short_names(lines: list[AuditLine]) -> dict[str, str]:
     names = {line.file: os.path.basename(line.file) for line in lines}
     uses = Counter(names.values())
     names = {file: name if uses[name] == 1 else file for file, name in names.items()}
-    cells = list(filter(_is_cell, names))
+    cells = list(filter(is_notebook_cell, names))
     letters = (f"cell {letter}" for letter in string.ascii_uppercase)
     return names | dict(zip(cells, letters if len(cells) > 1 else ["cell"], strict=False))
 

@@ -63,6 +63,13 @@ def open_watches() -> list[Watch]:
     return [watch for watch in members if isinstance(watch, Watch) and watch.parent.is_open]
 
 
+def is_watched() -> bool:
+    """Tell whether a call is inside an audit, and is running rather than being compiled."""
+    # torch.compile would trace the hook, and split the user's graph at each of its steps.
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)
+    return not (is_compiling is not None and is_compiling()) and bool(open_watches())
+
+
 def record(copy: Copy, start_ns: int | None = None, by_allocation: bool = False) -> None:
     """Give a copy that has just ended to every open audit.
 

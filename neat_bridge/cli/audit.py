@@ -13,7 +13,7 @@ from typing import TextIO
 
 from neat_bridge.auditing import AuditLog, runner
 from neat_bridge.auditing.findings import Site
-from neat_bridge.auditing.frames import USER
+from neat_bridge.auditing.frames import home_of
 from neat_bridge.auditing.log import DEFAULT_MAX_ENTRIES
 from neat_bridge.auditing.session import DEFAULT_MIN_BYTES, audit_into
 from neat_bridge.conversion.report import format_bytes
@@ -88,9 +88,10 @@ def run(options: argparse.Namespace) -> int:
         raise BridgeValueError("Nothing to audit. Give a script's path, or -m and a module's name.")
     name, *args = program
     log = AuditLog(_TIMELINE_ENTRIES if options.chrome_trace else DEFAULT_MAX_ENTRIES)
-    home = name.partition(".")[0] if options.is_module else USER
+    file = name if options.is_module else os.path.abspath(name)
+    home = name.partition(".")[0] if options.is_module else home_of(file)
     process, streams = os.getpid(), (sys.stdout, sys.stderr)
-    with audit_into(log, options.min_bytes, home, Site(name, 0)):
+    with audit_into(log, options.min_bytes, home, Site(file, 0)):
         status = (runner.run_module if options.is_module else runner.run_script)(name, args)
     # A child that the script forked comes back here too.
     if os.getpid() != process:

@@ -1,7 +1,6 @@
 import os
 
 import cv2
-import neat_bridge.transforms
 import numpy as np
 import pytest
 import torch
@@ -9,11 +8,13 @@ from PIL import Image
 from torchvision import transforms
 
 import neat_bridge as nb
+import neat_bridge.transforms
 from neat_bridge.auditing import audit
 from neat_bridge.auditing.advice import ADVICE
 
 FRAME = cv2.resize(np.random.default_rng(0).integers(0, 256, (9, 16, 3), np.uint8), (320, 180))
 RGB = FRAME[..., ::-1].copy()
+FRAMES = [FRAME, RGB]
 IMAGE = Image.fromarray(RGB)
 TENSOR = torch.from_numpy(FRAME)
 COMPOSE = transforms.Compose(
@@ -106,6 +107,9 @@ def test_the_chains_advice_names_its_lines():
     "work",
     [
         lambda: np.array(FRAME, dtype=np.float32),
+        lambda: np.array(FRAME, np.float32),
+        lambda: np.array([FRAME, FRAME]),
+        lambda: np.array(FRAMES),
         lambda: torch.tensor(FRAME, dtype=torch.float32),
         lambda: torch.stack([TENSOR, TENSOR]),
         lambda: TENSOR[:, ::2].contiguous(),

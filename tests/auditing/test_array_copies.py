@@ -29,6 +29,8 @@ def found(log):
         ("astype", "Convert", lambda a: (a if a.ndim else None).astype(a.size and "f4")),
         ("astype", "Convert", lambda a: a.astype(*["f4"], **{"order": "C"})),
         ("asarray", "Convert", lambda a: np.asarray(a, dtype=np.int16)),
+        ("array", "Convert", lambda a: np.array(a, np.float32)),
+        ("array", "Pack", lambda a: np.array(a, order="F")),
         ("pad", "Convert", lambda a: np.pad(a, 2)),
         ("copy", "Pack", lambda a: a.copy()),
         ("copy", "Pack", lambda a: np.copy(a)),
@@ -78,6 +80,7 @@ def test_new_data_is_not_listed(tmp_path):
     with audit() as log:
         made = [np.zeros(10**5), np.empty(10**5), np.full(10**5, 7), np.ones_like(FRAME)]
         made += [np.random.rand(10**5), generator.integers(0, 9, 10**5), list(range(10**5))]
+        made += np.meshgrid(np.arange(300), np.arange(200))
         made += [cv2.imread(path), np.load(tmp_path / "frame.npy"), Image.open(path).load()]
     assert log.lines == []
 

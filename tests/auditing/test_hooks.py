@@ -23,6 +23,7 @@ FRAME = np.zeros((100, 100, 3), np.uint8)
 
 def hooks():
     holders = (cv2, cv2.dnn, np, Image, Image.Image, threading.Thread, BaseProcess)
+    holders += (torch.nn.MultiheadAttention, torch.nn.TransformerEncoder)
     return (
         [{name: item for name, item in vars(h).items() if callable(item)} for h in holders],
         list(sys.meta_path),

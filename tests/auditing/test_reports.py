@@ -5,6 +5,7 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -158,3 +159,23 @@ def test_the_log_is_a_collector_that_can_be_cleared_after_warming_up():
         assert (log.totals.copies, log.traces[0].stage) == (2, "numpy.copy")
     assert isinstance(log, nb.ConversionTraceCollector)
     assert (len(log.traces), len(log.lines), log.bytes_copied) == (1, 1, 2 * frame.nbytes)
+
+
+def test_a_page_that_cannot_be_written_names_its_path(log, tmp_path):
+    with pytest.raises(nb.BridgeError, match="missing"):
+        log.to_html(tmp_path / "missing" / "page.html")
+
+
+def test_entries_keep_their_order_and_add_up_to_the_totals():
+    frame = np.zeros((1000, 1000), np.uint8)
+    with audit() as log:
+        for _ in range(2):
+            for _ in range(40):
+                cv2.flip(frame.copy(), 0)
+            nb.Tensor.from_numpy(frame, copy=True)
+    stages = (["numpy.copy", "opencv.flip"] * 40 + ["from_numpy"]) * 2
+    assert [entry.stage for entry in log.traces] == stages
+    plain = nb.ConversionTraceCollector()
+    for entry in log.traces:
+        plain.add(entry)
+    assert log.totals == plain.totals

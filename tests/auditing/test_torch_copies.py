@@ -1,10 +1,13 @@
 import contextlib
 import copy
 
+import cv2
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
@@ -48,6 +51,9 @@ COPIES = [
     ("as_tensor", "Convert", lambda x: torch.as_tensor(x.numpy(), dtype=torch.float32)),
     ("copy_", "Convert", lambda x: torch.empty(2, 3, 8, 10).copy_(x, non_blocking=True)),
     ("div", "Convert", lambda x: x / 255),
+    ("sub", "Convert", lambda x: 1.0 - x),
+    ("cat", "Convert", lambda x: torch.cat([torch.zeros(x.shape), x])),
+    ("pad_sequence", "Pack", lambda x: torch.nn.utils.rnn.pad_sequence([x, x[:1]])),
     ("pad", "Convert", lambda x: F.pad(x, (1, 1))),
     ("interpolate", "Convert", lambda x: F.interpolate(x[None], size=(4, 4))),
 ]
@@ -200,3 +206,50 @@ def test_compiled_code_still_compiles_whole():
         results = [compiled(picture()) for _ in range(3)]
     assert len(graphs) == 1
     assert results[2].equal(picture().float().flip(0) + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_opencv_in_compiled_code_adds_no_graph_and_generated_code_is_not_listed():
+    def work(x):
+        return torch.from_numpy(cv2.flip(x.float().numpy(), 0)).flip(1)
+
+    def graph_sizes():
+        sizes = []
+        torch.compiler.reset()
+        torch.compile(work, backend=lambda g, _: sizes.append(len(g.graph.nodes)) or g)(picture())
+        return sizes
+
+    with audit() as log:
+        audited = graph_sizes()
+    assert audited == graph_sizes()
+    assert {line.file for line in log.lines} == {__file__}
+
+
+@pytest.mark.filterwarnings("error")
+def test_make_fx_records_the_same_graph_and_fake_tensors_are_not_listed():
+    def work(x):
+        x[0] = x[1]
+        return x.transpose(1, 2).contiguous()
+
+    plain = make_fx(work)(picture()).code
+    with audit():
+        assert make_fx(work)(picture()).code == plain
+    with FakeTensorMode(), audit() as log:
+        work(torch.empty(3, 4, 5))
+    assert log.lines == []
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors", "ignore::FutureWarning")
+@torch.no_grad()
+def test_a_transformer_encoder_gives_the_same_values_as_without_an_audit():
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 1).eval()
+    x, padding = torch.rand(1, 4, 8), torch.tensor([[False, False, True, True]])
+    plain = encoder(x, src_key_padding_mask=padding)
+    with audit() as log:
+        assert encoder(x, src_key_padding_mask=padding).equal(plain)
+        x.clone()
+    assert found(log) == [("clone", "Pack", x.nbytes)]
+    with audit():
+        compiled = torch.compile(lambda x: encoder.layers[0](x), backend="eager", fullgraph=True)
+        torch.testing.assert_close(compiled(x), torch.jit.script(encoder)(x))

@@ -153,6 +153,27 @@ def test_an_installed_modules_own_lines_are_listed(run, tmp_path, monkeypatch):
     (package / "__main__.py").write_text(COPY)
     monkeypatch.setenv("PYTHONPATH", str(package.parent), prepend=":")
     assert "__main__.py:3" in run("", "-m", "tool").stderr
+    assert "__main__.py:3" in run("", str(package / "__main__.py")).stderr
+
+
+@pytest.mark.parametrize("program", [["-m", "job"], ["app"]])
+def test_a_module_or_folder_is_still_main_for_its_exit_handlers(run, tmp_path, program):
+    source = """
+import atexit, os, pickle, sys
+class Result: pass
+atexit.register(lambda: print(sys.argv, os.path.abspath(sys.path[0]), pickle.dumps(Result())))
+"""
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__main__.py").write_text(source)
+    plain = run(source, *program, command=[sys.executable])
+    assert "Result" in plain.stdout
+    assert run(source, *program).stdout == plain.stdout
+
+
+def test_a_copy_with_no_line_of_its_own_is_charged_to_the_scripts_one_name(run):
+    source = COPY + "import asyncio\nasyncio.run(asyncio.to_thread(frame.copy))"
+    lines = AuditLog.from_json(run(source, "--json", "-", "job.py").stdout).lines
+    assert (len(lines), len({line.file for line in lines})) == (2, 1)
 
 
 @pytest.mark.parametrize(
