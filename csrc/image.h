@@ -58,9 +58,8 @@ enum class Filter {
     PilHamming,
     PilLanczos,
     TorchNearest,
-    TorchNearestExact,
 };
-constexpr int kFilterCount = 12;
+constexpr int kFilterCount = 11;
 
 struct Axis {
     int start, length, resized, first, count, offset;

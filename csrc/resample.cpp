@@ -20,7 +20,6 @@ void compute(const Pass& pass) {
     case Filter::CvNearest:
     case Filter::PilNearest:
     case Filter::TorchNearest:
-    case Filter::TorchNearestExact:
         return blend_pass(pass, filter, false);
     case Filter::CvLinear:
         return blend_pass(pass, filter, true);

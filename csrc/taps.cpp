@@ -110,8 +110,6 @@ std::vector<TwoTaps> two_taps(Filter filter, const Axis& axis) {
         return locate_each(axis, [&](int i) { return int(i * scale); });
     case Filter::TorchNearest:
         return locate_each(axis, [&](int i) { return int(float(i) * torch_scale); });
-    case Filter::TorchNearestExact:
-        return locate_each(axis, [&](int i) { return int((float(i) + 0.5f) * torch_scale); });
     case Filter::PilNearest: {
         // Pillow adds up its steps, and the rounding errors of that sum pick the pixel.
         const double stride = double(float(axis.length)) / axis.resized;

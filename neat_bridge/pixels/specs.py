@@ -38,7 +38,6 @@ class Filter(enum.IntEnum):
     PIL_HAMMING = 8
     PIL_LANCZOS = 9
     TORCH_NEAREST = 10
-    TORCH_NEAREST_EXACT = 11
 
 
 class Axis(NamedTuple):

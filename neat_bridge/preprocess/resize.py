@@ -57,9 +57,6 @@ class Resize:
         rows, columns = whole(height, height), whole(width, width)
         return Placement(height, width, Geometry(rows, columns, Filter.CV_LINEAR))
 
-    def place(self, height: int, width: int) -> Placement:
-        return self._place(height, width)
-
     def _fixed_size(self) -> tuple[int, int] | None:
         """Return the result's size, if it is the same for every source."""
         return None

@@ -94,11 +94,10 @@ def test_pillow_filters_give_exactly_pillows_levels(isa, name):
         assert distance(result, np.atleast_3d(expected)) == 0, (pixels.shape, size)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
-def test_torch_filters_pick_torchs_pixels(isa, mode):
-    for pixels, size, result in resized_by(Filter[f"TORCH_{mode.upper().replace('-', '_')}"]):
+def test_torchs_nearest_filter_picks_torchs_pixels(isa):
+    for pixels, size, result in resized_by(Filter.TORCH_NEAREST):
         batch = torch.from_numpy(pixels).permute(2, 0, 1)[None].float()
-        expected = torch.nn.functional.interpolate(batch, size, mode=mode)[0].permute(1, 2, 0)
+        expected = torch.nn.functional.interpolate(batch, size)[0].permute(1, 2, 0)
         assert distance(result, expected.numpy()) == 0, (pixels.shape, size)
 
 

@@ -64,14 +64,10 @@ def test_gives_pillows_pixels(name):
         assert distance(got, want) <= (name == "HAMMING"), (frame.shape, size)
 
 
-@pytest.mark.parametrize(
-    ("rule", "mode"),
-    [(Filter.TORCH_NEAREST, "nearest"), (Filter.TORCH_NEAREST_EXACT, "nearest-exact")],
-)
-def test_picks_the_pixels_that_torch_picks(rule, mode):
-    for frame, size, got in cases(rule):
+def test_picks_the_pixels_that_torch_picks():
+    for frame, size, got in cases(Filter.TORCH_NEAREST):
         batch = torch.from_numpy(frame).permute(2, 0, 1)[None]
-        want = torch.nn.functional.interpolate(batch, size, mode=mode)[0].permute(1, 2, 0)
+        want = torch.nn.functional.interpolate(batch, size, mode="nearest")[0].permute(1, 2, 0)
         assert distance(got, want) == 0, (frame.shape, size)
 
 

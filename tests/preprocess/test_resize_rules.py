@@ -92,4 +92,4 @@ def test_antialiasing_averages_thin_lines(antialias, centre):
 
 @pytest.mark.parametrize("rule", [nb.Stretch, nb.Letterbox, nb.ShortestEdge, nb.CenterCrop])
 def test_a_rule_shows_its_settings_and_no_internals(rule):
-    assert {name for name in dir(rule(8)) if name[0] != "_"} - {"place"} == set(vars(rule(8)))
+    assert {name for name in dir(rule(8)) if name[0] != "_"} == set(vars(rule(8)))

@@ -110,12 +110,8 @@ def _pil_window(profile: Callable[[Array], Array], radius: float) -> _Rule:
     return rule
 
 
-def _torch_nearest(shift: float) -> _Rule:
-    def rule(at: Array, length: int, resized: int) -> tuple[Array, Any]:
-        scale = np.float32(length) / np.float32(resized)
-        return np.floor((at + shift).astype(np.float32) * scale), 1.0
-
-    return rule
+def _torch_nearest(at: Array, length: int, resized: int) -> tuple[Array, Any]:
+    return np.floor(at.astype(np.float32) * (np.float32(length) / np.float32(resized))), 1.0
 
 
 def _normalised(weight: Array) -> Array:
@@ -161,6 +157,5 @@ _RULES: dict[Filter, _Rule] = {
     Filter.PIL_BOX: _pil_window(_box, 0.5),
     Filter.PIL_HAMMING: _pil_window(_hamming, 1),
     Filter.PIL_LANCZOS: _pil_window(_lanczos, 3),
-    Filter.TORCH_NEAREST: _torch_nearest(0.0),
-    Filter.TORCH_NEAREST_EXACT: _torch_nearest(0.5),
+    Filter.TORCH_NEAREST: _torch_nearest,
 }
