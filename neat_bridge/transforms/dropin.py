@@ -34,6 +34,9 @@ class DropIn:
     directly. It never changes, so threads can share one, and it can be pickled if its original can.
     """
 
+    # A pickle names the class by this, so it must be the public path.
+    __module__ = "neat_bridge.transforms"
+
     def __init__(self, source: str, config: Any, threads: int | None) -> None:
         if not isinstance(source, str) or source not in _SOURCES:
             raise BridgeValueError(f"source is {source!r}. Use one of {', '.join(_SOURCES)}.")
@@ -143,11 +146,12 @@ def yolo(
 ) -> DropIn:
     """Stand in for Ultralytics' letterbox: a BGR array in, and RGB from 0 to 1 out.
 
-    One image gives CHW, and a list gives NCHW.
+    One image gives CHW, and a list gives NCHW. A list of mixed sizes is padded to the whole `size`.
 
     Args:
         size: (height, width), or one int for a square.
-        stride: Pad only to the smallest rectangle that a model of this stride takes.
+        stride: Leave out whole strides of padding. If `size` is a multiple of it, that gives the
+            smallest rectangle that a model of this stride takes.
         threads: As in `from_torchvision`.
     """
     return DropIn("yolo", {"size": size, "stride": stride}, threads)

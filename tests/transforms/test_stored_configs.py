@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,11 @@ def test_stored_drop_ins_still_give_their_originals_values(load):
     for name, original in originals().items():
         assert_same(loaded[name], original, photo())
         assert loaded[name].explain() == fresh[name].explain()
+
+
+def test_a_pickle_names_nothing_of_ours_but_the_public_class():
+    for data in (pickle.dumps(drop_ins()), SAMPLE.read_bytes()):
+        assert set(re.findall(rb"neat_bridge[\w.]*", data)) == {b"neat_bridge.transforms"}
 
 
 @pytest.mark.parametrize(
