@@ -15,8 +15,7 @@ from neat_bridge.transforms import config_files as files
 from neat_bridge.transforms.geometry import FILTER_NAMES
 
 _CROP_MODES = ("center", "squash", "border")
-_DATA_KEYS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
-# Only a model's `pretrained_cfg` has these. Its other keys describe the model, not its input.
+# Only a model's `pretrained_cfg` has these, among other keys that are no keywords of a transform.
 _MODEL_KEYS = ("architecture", "classifier", "first_conv", "num_classes")
 
 
@@ -24,15 +23,16 @@ def read_settings(config: Any) -> dict[str, Any]:
     """Return the checked keywords for `timm.data.create_transform`."""
     if (path := files.as_path(config)) is not None:
         config = files.read_json(path / "config.json" if os.path.isdir(path) else path)
-    if isinstance(config, Mapping):
-        config = config.get("pretrained_cfg", config)
+    beside: dict[str, Any] = {}
+    if isinstance(config, Mapping) and "pretrained_cfg" in config:
+        beside, config = _keywords_in(config), config["pretrained_cfg"]
     config = getattr(config, "pretrained_cfg", config)
     if not (isinstance(config, Mapping) or hasattr(config, "to_dict")):
         raise BridgeTypeError(
             f"from_timm was given {config!r:.200}. Pass a model, its data config, or "
             "the path of its config.json. A ready transform goes to from_torchvision."
         )
-    given = config if isinstance(config, Mapping) else config.to_dict()
+    given = {**(config if isinstance(config, Mapping) else config.to_dict()), **beside}
     # To timm, None switches an augmentation off, where leaving it out would give its default.
     settings = files.as_settings(given, "The timm config")
     settings |= {key: None for key in given if key not in settings and key not in _CHECKS}
@@ -42,15 +42,13 @@ def read_settings(config: Any) -> dict[str, Any]:
                 "This model's config has no input_size. Pass the config.json of a timm model."
             )
         # timm's own default for a model differs from that of `create_transform`.
-        data = {key: settings[key] for key in _DATA_KEYS if key in settings}
-        settings = {"interpolation": "bicubic", **data}
+        settings = {"interpolation": "bicubic", **_keywords_in(settings)}
     return {key: _CHECKS.get(key, _as_it_is)(value, key) for key, value in settings.items()}
 
 
 def build(settings: dict[str, Any]) -> Any:
     """Return timm's own pipeline for these settings."""
-    create = require("timm.data").create_transform
-    if unknown := sorted(settings.keys() - inspect.signature(create).parameters.keys()):
+    if unknown := sorted(settings.keys() - _keywords_in(settings).keys()):
         raise BridgeValueError(
             f"timm has no setting called {', '.join(map(repr, unknown))}. Pass the result of "
             "timm.data.resolve_model_data_config(model), or keywords of create_transform."
@@ -66,7 +64,7 @@ def build(settings: dict[str, Any]) -> Any:
         scaled = side / settings.get("crop_pct", 1.0)
         files.as_length(int(min(scaled, 2.0**63)), "input_size / crop_pct")
     try:
-        return create(**settings)
+        return require("timm.data").create_transform(**settings)
     except (
         ArithmeticError,
         AssertionError,
@@ -79,6 +77,11 @@ def build(settings: dict[str, Any]) -> Any:
             f"timm cannot build a transform from {settings!r:.400} ({error!r}). Check them against "
             "timm.data.create_transform."
         ) from error
+
+
+def _keywords_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    keywords = inspect.signature(require("timm.data").create_transform).parameters
+    return {key: value for key, value in config.items() if key in keywords}
 
 
 def _input_size(value: Any, name: str) -> tuple[int, ...]:

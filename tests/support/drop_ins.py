@@ -50,6 +50,7 @@ def seeded(call, *inputs, seed=0):
     """Return the call's result or its error, and the state of both generators after it."""
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
+    np.random.seed(seed)  # timm's RandAugment draws from it.
     try:
         result = call(*inputs)
     except Exception as error:

@@ -39,6 +39,7 @@ def test_every_pil_mode_gives_timms_result_or_its_error(crop_mode):
         {"is_training": True, "color_jitter": None},
         {"is_training": True, "interpolation": "random", "re_prob": 0.5, "vflip": 0.5},
         {"is_training": True, "train_crop_mode": "rkrc"},
+        {"is_training": True, "auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25},
     ],
     ids=str,
 )
@@ -65,6 +66,14 @@ def test_a_model_its_config_and_its_files_give_the_same_transform(tmp_path):
         tmp_path / "config.json",
     ):
         assert_same(from_timm(source), create_transform(**config), photo(201, 333))
+
+
+def test_keywords_beside_a_models_own_config_are_kept():
+    model = timm.create_model("test_resnet.r160_in1k")
+    training = {"is_training": True, "color_jitter": None}
+    original = create_transform(**resolve_model_data_config(model), **training)
+    for config in (model.pretrained_cfg, {"pretrained_cfg": model.pretrained_cfg}):
+        assert_same(from_timm(config | training), original, photo(201, 333))
 
 
 @pytest.mark.parametrize(
