@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,24 @@ from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.interop import pillow
+from neat_bridge.memory.placed import Placed
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.labelling import describe
-from neat_bridge.preprocess.direct import read_frame
-from neat_bridge.preprocess.frames import host_array
+from neat_bridge.ops import decoded
+from neat_bridge.preprocess.direct import Frame, read_frame
+from neat_bridge.preprocess.frames import OPERATION, Load, host_array
+from neat_bridge.preprocess.plans import Form
 from neat_bridge.preprocess.resize import shortest_edge_size
 from neat_bridge.transforms.geometry import FILTER_NAMES, PILLOW_FILTERS, Size
-from neat_bridge.transforms.opening import GREY, RGB, channels_last, open_labelled, plain_recipe
+from neat_bridge.transforms.opening import (
+    GREY,
+    RGB,
+    channels_last,
+    open_labelled,
+    plain_recipe,
+    showing,
+)
 from neat_bridge.transforms.picture import BLACK, Kind, Picture
 from neat_bridge.transforms.single_pass import SinglePass
 from neat_bridge.transforms.steps import cast, normalised
@@ -98,29 +109,23 @@ class Processor(SinglePass):
         picture.recipe = normalised(scaled, self._mean, self._std)
 
     def _open(self, image: Any) -> Picture:
-        if is_instance(image, "PIL.Image", "Image"):
-            image = self._as_rgb_or_grey(image)
         if isinstance(image, np.ndarray) or is_instance(image, "torch", "Tensor"):
             return self._open_array(image)
+        if is_instance(image, "PIL.Image", "Image"):
+            return showing((self._read_pil(image),), (), Kind.PIL, self._keeps_grey, self._threads)
         return open_labelled(image, Kind.PIL, self._keeps_grey, self._threads)
 
-    def _as_rgb_or_grey(self, image: Any) -> Any:
+    def _read_pil(self, image: Any) -> Frame:
         pillow.load(image)
         converts, mode = self._settings["do_convert_rgb"], image.mode
-        if mode in ("RGB", "L") and not (converts and image.has_transparency_data):
-            return image
+        plain = mode in ("RGB", "L") and not (converts and image.has_transparency_data)
+        if plain or 0 in image.size:
+            return read_frame(image, None)
         if not converts and len(image.getbands()) == 3:
-            return np.asarray(image)
+            return _through(_bands_as_rgb, image, ConversionKind.Pack)
         if not converts and (self._any_channels or mode[0] in "IF"):
             raise _not_rgb(f"a PIL image of mode {mode!r}")
-        source = f"PIL {mode} image"
-        target = describe("uint8", (image.height, image.width, 3), layout="hwc", fmt=RGB)
-        with convert(ConversionKind.Convert, "Preprocess", source, target):
-            if not image.has_transparency_data:
-                return image.convert("RGB")
-            white = require("PIL.Image").new("RGBA", image.size, "white")
-            white.alpha_composite(image.convert("RGBA"))
-            return white.convert("RGB")
+        return _through(_on_white, image, ConversionKind.Convert)
 
     def _open_array(self, array: Any) -> Picture:
         """Take an array's numbers as levels whatever their type, as transformers does."""
@@ -145,6 +150,32 @@ class Processor(SinglePass):
         frames = [read_frame(item, fmt) for item in (array if array.ndim == 4 else (array,))]
         recipe = plain_recipe(fmt if self._keeps_grey else RGB, self._threads)
         return Picture(*frames[0].form[:2], Kind.PIL, recipe, frames, shape[:-3])
+
+
+def _through(make_rgb: Callable[[Any], Any], image: Any, kind: ConversionKind) -> Frame:
+    """Return the frame that `make_rgb` gives. That runs once the whole call has been approved."""
+    origin = f"PIL image, mode {image.mode}"
+    desc = describe("uint8", (image.height, image.width, 3), layout="hwc", fmt=RGB)
+
+    def run() -> Placed:
+        with convert(kind, OPERATION, origin, desc):
+            rgb = make_rgb(image)
+        return pillow.view(rgb) or decoded.from_pil(rgb, OPERATION)
+
+    form = Form(image.height, image.width, RGB, desc.dtype, desc.device)
+    return Frame(form, desc, None, None, Load(origin, run, kind))
+
+
+def _on_white(image: Any) -> Any:
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    white = require("PIL.Image").new("RGBA", image.size, "white")
+    white.alpha_composite(image.convert("RGBA"))
+    return white.convert("RGB")
+
+
+def _bands_as_rgb(image: Any) -> Any:
+    return require("PIL.Image").frombytes("RGB", image.size, image.tobytes())
 
 
 def _sides(size: dict[str, int]) -> Size:

@@ -18,8 +18,8 @@ _COMMON = {
     **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
     **dict.fromkeys(("do_convert_rgb", "do_center_crop", "do_pad", "default_to_square"), False),
     "rescale_factor": 1 / 255,
-    "image_mean": 0.5,
-    "image_std": 0.5,
+    "image_mean": (0.5, 0.5, 0.5),
+    "image_std": (0.5, 0.5, 0.5),
 }
 _SWITCHES = tuple(key for key, value in _COMMON.items() if isinstance(value, bool))
 _CLIP = {
@@ -58,6 +58,7 @@ _TYPE_NAME = re.compile(r"(\w+?)(?:ImageProcessor(?:Fast|Pil)?|FeatureExtractor)
 _NO_EFFECT = frozenset(
     {"_processor_class", "_valid_processor_keys", "processor_class", "transformers_version"}
     | {"disable_grouping", "do_convert_annotations", "format", "image_seq_length", "return_tensors"}
+    | {"_name_or_path", "return_segmentation_masks"}
 )
 _SIZE_FORMS = (
     ("height", "width"),

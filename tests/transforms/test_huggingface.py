@@ -247,3 +247,34 @@ def test_an_image_that_cannot_be_processed_is_named(image, words):
     fast, _ = pair("Detr", size={"shortest_edge": 24, "longest_edge": 40}, pad_size=[20, 40])
     with pytest.raises(nb.BridgeError, match=words):
         fast(image)
+
+
+def test_results_of_mixed_sizes_are_not_stacked():
+    with pytest.raises(nb.BridgeValueError, match="cannot be stacked"):
+        pair("CLIP", size=32, do_center_crop=False)[0]([photo(33, 250), photo()])
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+def test_a_default_mean_has_three_channels_as_the_processors_has(mode):
+    fast, original = pair("ViT", size=32)
+    original.do_convert_rgb = True
+    image = photo(mode=mode)
+    assert levels_apart(fast(image), pixel_values(original, image)[0]) <= EXACT
+
+
+def test_bookkeeping_in_a_saved_file_is_no_reason_to_refuse_it():
+    fast, original = pair("Detr", size=32, _name_or_path="detr", return_segmentation_masks=True)
+    assert levels_apart(fast(photo()), pixel_values(original, photo())[0]) <= EXACT
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("RGBA", "Convert"), ("YCbCr", "Pack")])
+def test_a_change_of_mode_is_traced_and_waits_for_the_whole_calls_approval(mode, kind):
+    fast, images = pair("ViT", size=64, **IMAGENET)[0], [photo(mode=mode), photo()]
+    with nb.trace() as log:
+        with nb.policy("allow_with_trace", max_bytes=50_000), pytest.raises(nb.ConversionError):
+            fast(images)
+        assert not log.traces
+        fast(images)
+    first, last = log.traces[0], log.traces[-1]
+    assert (first.kind.name, first.bytes_copied) == (kind, 75 * 101 * 3)
+    assert (last.kind.name, last.bytes_copied) == ("Convert", 2 * 3 * 64 * 64 * 4)
