@@ -84,7 +84,7 @@ def evaluation() -> Table:
         size: compare(
             size,
             lambda t: [t.Resize(256), t.CenterCrop(SIDE)],
-            [rule.place(*size).geometry] * FRAMES,
+            [rule._place(*size).geometry] * FRAMES,
         )
         for size in ((1080, 1920), (375, 500))
     }

@@ -55,6 +55,22 @@ def test_a_list_or_a_batch_gives_one_batch_in_one_pass():
     assert torch.equal(fast(np.stack([frames[0]] * 2))[1], batch[0])
 
 
+def test_a_stride_holds_only_for_a_list_of_one_size():
+    frames = [np.array(photo(*size)) for size in SIZES]
+    batch, metas = yolo((96, 128), 32).with_meta(frames)
+    expected = torch.stack([by_opencv(frame, (96, 128)) for frame in frames])
+    assert levels_apart(batch, expected, 1 / 255) <= 1
+    assert metas == yolo((96, 128)).with_meta(frames)[1]
+    assert yolo(128, 32)([frames[3]] * 2).shape == (2, 3, 32, 128)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.float32, 255), (np.uint16, 65535)])
+def test_a_bare_array_of_floats_has_8_bit_levels_and_one_of_uint16_its_own(dtype, white):
+    frame = np.array(photo())
+    result = yolo(64)(frame.astype(dtype) * (white // 255))
+    assert levels_apart(result, by_opencv(frame, (64, 64)), 1 / 255) <= 1
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -68,7 +84,6 @@ def test_a_list_or_a_batch_gives_one_batch_in_one_pass():
         (lambda: yolo()(np.zeros((8, 8, 3), object)), "no dtype"),
         (lambda: yolo()([]), "empty"),
         (lambda: yolo()(photo(), photo()), "as a list"),
-        (lambda: yolo(128, 32)([photo(33, 250), photo()]), "cannot be stacked"),
     ],
 )
 def test_a_mistake_is_named_with_its_remedy(call, words):
