@@ -9,9 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from neat_bridge._lazy import require, torch
+from neat_bridge.conversion.gate import approve, convert
+from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.model.device import CPU
 from neat_bridge.model.layout import TensorLayout
-from neat_bridge.preprocess.direct import Frame, Placement, Recipe, to_torch
+from neat_bridge.preprocess.direct import Recipe, to_torch
+from neat_bridge.preprocess.frames import OPERATION
 from neat_bridge.preprocess.plans import Plan, batch_description, output
 from neat_bridge.preprocess.running import run
 from neat_bridge.transforms.picture import Kind, Picture
@@ -45,17 +49,12 @@ def stack(pictures: Sequence[Picture]) -> Any:
     frames = [frame for picture in pictures for frame in picture.frames]
     plans: list[Plan] = []
     for picture in pictures:
-        plans += [_plan(picture.recipe, picture.frames[0], picture.placement())] * len(
-            picture.frames
-        )
+        form, placement = picture.frames[0].form, picture.placement()
+        levels, desc, _ = output(picture.recipe, form, placement)
+        plans += [Plan(placement.geometry, levels, desc, form.dtype)] * len(picture.frames)
     recipe = pictures[0].recipe
     target = batch_description(recipe, plans, plans[0].desc)
     return run(recipe, frames, plans, target).tensor(write=True)
-
-
-def _plan(recipe: Recipe, frame: Frame, placement: Placement) -> Plan:
-    levels, desc, _ = output(recipe, frame.form, placement)
-    return Plan(placement.geometry, levels, desc, frame.form.dtype)
 
 
 def _as_pil(picture: Picture) -> Any:
@@ -64,10 +63,16 @@ def _as_pil(picture: Picture) -> Any:
             f"A batch of {picture.batch[0]} frames reached a step that takes one PIL image. "
             "Pass the frames one at a time."
         )
-    recipe = _interleaved(picture.recipe)
-    pixels = to_torch(recipe, picture.frames[0], picture.placement()).cpu().numpy()
-    mode = "RGB" if recipe.channels == 3 else "L"
-    return require("PIL.Image").frombytes(mode, (picture.width, picture.height), pixels)
+    recipe, frame, placement = _interleaved(picture.recipe), picture.frames[0], picture.placement()
+    desc = output(recipe, frame.form, placement).desc
+    # Pillow takes RGB only by copying it. That is approved with the pass, before either runs.
+    approve(ConversionKind.Convert, OPERATION, frame.desc, desc)
+    kind = ConversionKind.Pack if desc.device == CPU else ConversionKind.Transfer
+    gate = convert(kind, OPERATION, desc, desc._replace(device=CPU))
+    pixels = to_torch(recipe, frame, placement)
+    mode, size = "RGB" if recipe.channels == 3 else "L", (picture.width, picture.height)
+    with gate:
+        return require("PIL.Image").frombytes(mode, size, pixels.cpu().numpy())
 
 
 @functools.lru_cache(maxsize=64)

@@ -122,14 +122,19 @@ def cast(recipe: Recipe, dtype: TensorDType, divisor: float) -> Recipe:
 
 @functools.lru_cache(maxsize=256)
 def normalised(recipe: Recipe, mean: Levels, std: Levels) -> Recipe:
-    """Return `recipe`, then a normalisation. Each of `mean` and `std` has one number or three."""
-    terms = (recipe.mean, recipe.std, mean, std)
+    """Return `recipe`, then a normalisation."""
+    mean, std = in_turn((recipe.mean, recipe.std), (mean, std))
+    return replace(recipe, mean=mean, std=std)
+
+
+def in_turn(first: tuple[Levels, Levels], second: tuple[Levels, Levels]) -> tuple[Levels, Levels]:
+    """Return the (mean, std) of two normalisations in turn. Each has one number or three."""
+    terms = (*first, *second)
     count = max(map(len, terms))
     channels = list(zip(*(term * (count // len(term)) for term in terms), strict=True))
-    return replace(
-        recipe,
-        mean=tuple(old_mean + old_std * new_mean for old_mean, old_std, new_mean, _ in channels),
-        std=tuple(old_std * new_std for _, old_std, _, new_std in channels),
+    return (
+        tuple(old_mean + old_std * new_mean for old_mean, old_std, new_mean, _ in channels),
+        tuple(old_std * new_std for _, old_std, _, new_std in channels),
     )
 
 

@@ -20,7 +20,7 @@ from neat_bridge.preprocess.plans import Form
 from neat_bridge.transforms.opening import RGB, plain_recipe
 from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.recognising import identify
-from neat_bridge.transforms.steps import Normalize, Step, ToDtype, ToTensor
+from neat_bridge.transforms.steps import Normalize, Step, ToTensor, in_turn
 
 # The libraries' own transforms that are never fused, and leave every pixel where it is.
 _STILL = frozenset(
@@ -88,11 +88,12 @@ class Track:
         dry = dry_picture(height, width)
         if not step.moves_pixels or isinstance(value, np.ndarray):
             result = step.original(value)
-            scales = isinstance(step, Normalize) or (
-                (isinstance(step, ToTensor) and step.to_floats)
-                or (isinstance(step, ToDtype) and step.scale)
-            )
-            self._extend(replace(_meta_without_colour(dry, height, width), normalize=scales))
+            if isinstance(step, Normalize):
+                mean, std = step.mean, step.std
+            else:
+                mean, std = (0.0,), (_divisor(step, value, result),)
+            meta = _meta_without_colour(dry, height, width)
+            self._extend(replace(meta, mean=mean, std=std, normalize=any(mean) or set(std) != {1}))
             return result
         # The original keeps its random choice to itself, so a dry run makes the same one first.
         with rewinding():
@@ -117,6 +118,29 @@ class Track:
 
     def _extend(self, meta: Meta) -> None:
         self._meta = meta if self._meta is None else _joined(self._meta, meta)
+
+
+def _divisor(step: Step, before: Any, after: Any) -> float:
+    """Return what a change of type has divided the levels by."""
+    name = identify(step.original)[1]
+    if isinstance(step, ToTensor):
+        rescales = step.to_floats and _white(after) == 1
+    elif name == "ToPILImage":
+        rescales = _white(before) == 1
+    else:
+        rescales = name in ("ToDtype", "ConvertImageDtype") and getattr(
+            step.original, "scale", True
+        )
+    return _white(before) / _white(after) if rescales else 1.0
+
+
+def _white(image: Any) -> int:
+    """Return the level that torchvision takes for white."""
+    if isinstance(image, torch.Tensor):
+        unit = image.is_floating_point() or image.dtype is torch.bool
+        return 1 if unit else int(torch.iinfo(image.dtype).max)
+    wide = image.dtype != np.uint8 if isinstance(image, np.ndarray) else image.mode[0] in "IF"
+    return 1 if wide else 255
 
 
 def _meta_without_colour(dry: Picture, height: int, width: int) -> Meta:
@@ -156,9 +180,13 @@ def _joined(first: Meta, second: Meta) -> Meta:
             f"scaled_{side}": round(one[f"scaled_{side}"] * abs(scale)),
             f"original_{side}": one[f"original_{side}"],
         }
+    mean, std = in_turn((first.mean, first.std), (second.mean, second.std))
     return replace(
         second,
         **fields,
+        scale=first.scale,
+        mean=mean,
+        std=std,
         resize_mode=first.resize_mode if second.resize_mode == "none" else second.resize_mode,
         color_in=first.color_in,
         color_out=second.color_out or first.color_out,

@@ -140,6 +140,38 @@ def test_the_meta_of_two_passes_still_knows_the_padding():
     assert meta.normalize
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "YCbCr"])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v1.ToTensor()],
+        [v1.ToTensor(), v1.RandomErasing(p=0), v1.Normalize([0.4], [0.2])],
+        [v1.ToTensor(), v1.ToPILImage(), v1.ToTensor(), v1.Normalize([0.4], [0.2])],
+        [v2.ToImage(), v2.ToDtype(torch.float64, scale=True), v2.Normalize([0.4], [0.2])],
+        [v2.ToImage(), v2.ToDtype(torch.float64), v2.Normalize([99], [58])],
+        [v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32}, scale=True)],
+        [v1.PILToTensor(), v1.ConvertImageDtype(torch.float64)],
+    ],
+)
+def test_the_meta_leads_back_to_the_frames_levels_whichever_steps_are_fused(steps, mode):
+    image = photo(mode=mode)
+    result, meta = from_torchvision(v1.Compose(steps)).with_meta(image)
+    levels = (result.permute(1, 2, 0).numpy() * meta.std + meta.mean) / meta.scale
+    np.testing.assert_allclose(levels, np.atleast_3d(image), atol=1e-3)
+
+
+def test_the_copy_into_a_pil_image_is_traced_and_approved_with_its_pass():
+    fast = from_torchvision(v1.Compose([v1.Resize((20, 30)), v1.ColorJitter(0.1), v1.ToTensor()]))
+    frame = as_bgr_frame(photo())
+    with nb.trace() as log:
+        with nb.policy("strict", allow=["convert"]), pytest.raises(nb.ConversionError):
+            fast(frame)
+        assert not log.traces
+        fast(frame)
+    rows = [(entry.kind.name, entry.bytes_copied) for entry in log.traces]
+    assert [*rows[:2], rows[-1]] == [("Convert", 1800), ("Pack", 1800), ("Convert", 7200)]
+
+
 @pytest.mark.parametrize("step", [v1.RandomRotation(10), v1.Lambda(lambda image: image)])
 def test_no_meta_is_guessed_for_a_step_that_may_move_pixels(step):
     with pytest.raises(nb.BridgeValueError, match=type(step).__name__):
