@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,29 @@ Span = tuple[float, float]
 _ATTEMPTS = 10
 
 
+class _Dice(threading.local):
+    """Each thread's tensors of one number, by dtype.
+
+    Drawing into one gives the numbers of `torch.rand` and `torch.randint`, without their
+    allocations, which cost a tenth of a training crop.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, Any] = {}
+
+    def of(self, dtype: Any) -> Any:
+        number = self._numbers.get(dtype)
+        if number is None:
+            torch = sys.modules["torch"]
+            # One that was made in inference mode could not be written outside it.
+            with torch.inference_mode(False):
+                number = self._numbers[dtype] = torch.empty((), dtype=dtype, device="cpu")
+        return number
+
+
+_DICE = _Dice()
+
+
 @dataclass(frozen=True, eq=False)
 class RandomFlip(Moving):
     """Mirrors with the probability `chance`, which is a float32 like the number drawn."""
@@ -23,7 +47,7 @@ class RandomFlip(Moving):
 
     def fold(self, picture: Picture) -> bool:
         """Draw, and perhaps mirror."""
-        if sys.modules["torch"].rand(1).item() < self.chance:
+        if _real().uniform_().item() < self.chance:
             picture.flip()
         return True
 
@@ -85,7 +109,7 @@ class RandomResizedCrop(Resizing):
         return True
 
     def _draw(self, height: int, width: int) -> tuple[int, int, int, int]:
-        number = sys.modules["torch"].empty(1)
+        number = _real()
         for _ in range(_ATTEMPTS):
             area = height * width * number.uniform_(*self.scale).item()
             aspect = number.uniform_(*self.log_ratio).exp_().item()
@@ -133,5 +157,9 @@ class TimmResizedCrop(Resizing):
         return True
 
 
+def _real() -> Any:
+    return _DICE.of(sys.modules["torch"].get_default_dtype())
+
+
 def _up_to(most: int) -> int:
-    return sys.modules["torch"].randint(most + 1, ()).item()  # type: ignore[no-any-return]
+    return int(_DICE.of(sys.modules["torch"].int64).random_(0, most + 1).item())

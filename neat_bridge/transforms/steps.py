@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeError
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat
@@ -47,6 +47,7 @@ class ToTensor(Step):
         """Change the type."""
         if picture.kind in (Kind.PIL, Kind.ARRAY):
             if self.to_floats:
+                torch = sys.modules["torch"]
                 if torch.get_default_dtype() is not torch.float32:
                     return False
                 picture.recipe = cast(picture.recipe, _FLOAT32, 255.0)

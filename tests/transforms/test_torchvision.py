@@ -256,6 +256,18 @@ def test_torchs_default_dtype_is_followed():
         torch.set_default_dtype(torch.float32)
 
 
+def test_a_thread_can_draw_first_in_inference_mode_and_then_outside_it():
+    fast = from_torchvision(training(v2))
+
+    def inside_then_outside():
+        with torch.inference_mode():
+            assert_same(fast, training(v2), photo())
+        assert_same(fast, training(v2), photo())
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(inside_then_outside).result()
+
+
 @pytest.mark.parametrize(
     "weights",
     [
