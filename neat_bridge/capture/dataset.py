@@ -10,6 +10,7 @@ import os
 import random
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
+from multiprocessing.context import get_spawning_popen
 from typing import Any, Literal
 
 import torch
@@ -120,8 +121,9 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
         return self._given_place or _group_place() or inherited or _torchrun_place()
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker has no process group to ask.
-        return vars(self) | {"_parent_place": _group_place(), "version": _PICKLE_VERSION}
+        # A spawned worker has no process group to ask. Any other copy may go to another job.
+        place = None if get_spawning_popen() is None else _group_place()
+        return vars(self) | {"_parent_place": place, "version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state.pop("version", None), _PICKLE_VERSION, "pickled VideoDataset")

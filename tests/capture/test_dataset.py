@@ -72,6 +72,18 @@ def test_a_spawned_worker_knows_the_rank_of_a_group_made_after_the_dataset(video
         torch.distributed.destroy_process_group()
 
 
+def test_a_stored_dataset_does_not_keep_the_rank_of_the_job_that_stored_it(videos):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=2, world_size=3, store=FakeStore())
+    try:
+        stored = pickle.dumps(nb.VideoDataset(videos, PRE))
+    finally:
+        torch.distributed.destroy_process_group()
+    loader = DataLoader(pickle.loads(stored), None, num_workers=1, multiprocessing_context="fork")
+    assert keys(loader) == EVERY_FRAME
+
+
 def test_the_epoch_and_seed_decide_the_order_even_in_persistent_workers(videos):
     dataset = nb.VideoDataset(videos, every=100, shuffle=True)
     loader, orders = DataLoader(dataset, None, num_workers=1, persistent_workers=True), []
