@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from neat_bridge._lazy import is_instance, require
+from neat_bridge._lazy import LazyModule, is_instance
 from neat_bridge.errors import BridgeTypeError, ExchangeError, SourceError
 from neat_bridge.interop.raw_video import RawFormat, describe_frame
 from neat_bridge.memory import owner
@@ -17,6 +17,8 @@ from neat_bridge.model.description import Description
 from neat_bridge.model.formats import PixelFormat
 from neat_bridge.model.labelling import describe
 from neat_bridge.model.limits import cached_within_limits
+
+_pil_image: Any = LazyModule("PIL.Image")
 
 # The modes whose samples are taken as they are.
 _DIRECT = {
@@ -119,7 +121,7 @@ def view(image: Any) -> Placed | None:
     width, height = image.size
     if image.mode != "RGB" or image.readonly or not (width and height):
         return None
-    if require("PIL.Image").core.get_alignment() > 4:
+    if _pil_image.core.get_alignment() > 4:
         return None  # The rows are padded, and the export does not say by how much.
     try:
         capsule = image.im.__arrow_c_array__()
@@ -140,7 +142,7 @@ def read_into(target: Placed, image: Any) -> None:
         return
     if image.mode in ("L", "RGBA", "I;16") and array.nbytes > _SMALL_BYTES:
         # Pillow can write these straight into our memory; asarray would copy them twice more.
-        window = require("PIL.Image").frombuffer(image.mode, image.size, array.data.cast("B"))
+        window = _pil_image.frombuffer(image.mode, image.size, array.data.cast("B"))
         window.readonly = 0
         window.paste(image)
     else:
