@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ _SPARES = 4
 _PROBES = 32
 # A stream's stated length can be an estimate, so only a clear shortfall counts as a break.
 _MOST_OF_IT = 0.9
+_MOST_PACKETS = 1 << 30
 _LONGEST_MS = (1 << 31) - 1
 _CAMERA_BACKENDS = ("V4L2", "MSMF", "DSHOW", "AVFOUNDATION")
 
@@ -30,6 +32,9 @@ class OpenCvReader(Reader):
 
     def __init__(self, source: Source, timeout: float | None, threads: int) -> None:
         super().__init__(source, timeout)
+        # OpenCV fails a read after 4,096 packets of sound in a row, about 90 s, as if the file were
+        # damaged. This variable is its only setting for that, and it reads it once in a process.
+        os.environ.setdefault("OPENCV_FFMPEG_READ_ATTEMPTS", str(_MOST_PACKETS))
         self._pool = BufferPool(_SPARES)
         self._owned = source.kind is not Kind.Opened
         self._stalled = False
@@ -111,7 +116,10 @@ class OpenCvReader(Reader):
             raise self._failed("a frame is damaged")
         early = (self._time or 0) * (self.fps or 0) + 1 < _MOST_OF_IT * count
         if self.source.kind is Kind.Stream and self._index + 1 < _MOST_OF_IT * count and early:
-            raise self._failed(f"it states {count:,}")
+            raise self.source.error(
+                f"failed after {self._index:,} frames (it states {count:,})",
+                "If it is whole, and its sound is longer or it is trimmed, use backend='av'",
+            )
         super()._check_end()
 
     def _goes_on(self) -> bool:

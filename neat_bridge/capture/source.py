@@ -13,7 +13,8 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.model.parsing import as_int
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_SEQUENCE = re.compile(r"%\d*d")
+# Not the "%20d" of a name with escaped spaces.
+_SEQUENCE = re.compile(r"%(0\d+|\d)?d")
 # Up to the last "@", since people paste passwords that hold "@" and "/" unescaped.
 _USER_PASSWORD = re.compile(r"(://[^/:]*:).*(?=@)", re.DOTALL)
 _USER_TOKEN = re.compile(r"(://)[^/:]+(?=@[^@]*$)")
@@ -96,6 +97,8 @@ def parse_source(value: Any) -> Source:
     if re.search(r":.*@", text):
         # A URL with a slip in its scheme, or one that pathlib has taken a slash from.
         name = f"...@{text.rpartition('@')[2]}"
+    if ":" in text:
+        name = _PARAMETER.sub(r"\1***", name)
     remedy = f"For a camera, pass the integer {text}" if text.isdecimal() else "Check the path"
     raise SourceError(f"{name!r} is neither a file nor a URL. {remedy}.")
 

@@ -33,9 +33,21 @@ def _stated_length(file: BinaryIO, size: int) -> int:
         length = _ebml_size(file) if file.read(4) == _SEGMENT else 0
         return file.tell() + length
     if head[:4] == b"RIFF" and head[8:] == b"AVI ":
-        length = int.from_bytes(head[4:8], "little")
-        return 0 if length == 0xFFFFFFFF else 8 + length
+        return _avi_length(file, head)
     return 0
+
+
+def _avi_length(file: BinaryIO, head: bytes) -> int:
+    """Past a gigabyte, the file goes on in further RIFF chunks, each at an even offset."""
+    start = end = 0
+    while head[:4] == b"RIFF" and head[8:] in (b"AVI ", b"AVIX"):
+        length = int.from_bytes(head[4:8], "little")
+        if length == 0xFFFFFFFF:
+            return 0
+        end = start + 8 + length
+        start = file.seek(end + end % 2)
+        head = file.read(12)
+    return end
 
 
 def _mp4_length(file: BinaryIO, size: int) -> int:

@@ -1,7 +1,9 @@
 """What a capture gives: every frame, upright, and never overwritten."""
 
 import gc
+import os
 import shutil
+import subprocess
 import sys
 import time
 import tracemalloc
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.clips import FPS, number_in, picture, write_clip
+from support.clips import FPS, number_in, picture, write_clip, write_with_sound
 from support.yuv_equations import worst
 
 import neat_bridge as nb
@@ -44,7 +46,7 @@ def test_each_container_ends_cleanly_and_its_times_rise(tmp_path, backend, suffi
 
 
 def test_frames_hidden_by_an_edit_list_are_no_failure(tmp_path, backend):
-    path = write_clip(tmp_path / "trimmed.mp4", first_pts=-6)
+    path = write_clip(tmp_path / "trimmed.mp4", ticks=range(-6, 14))
     assert numbers(nb.Capture(path, backend)) == list(range(6, 20))
 
 
@@ -269,3 +271,25 @@ def test_decoded_frames_are_freed_without_the_garbage_collector(clip):
         assert alive() == before
     finally:
         gc.enable()
+
+
+def test_minutes_of_sound_between_or_after_frames_are_no_failure(tmp_path):
+    path = write_with_sound(tmp_path / "talk.mkv", [*range(15), *range(250, 265)], 21)
+    # In a new process, since OpenCV reads its limit on such packets only once.
+    script = (
+        "import sys, neat_bridge as nb\n"
+        "print([len(list(nb.Capture(sys.argv[1], backend))) for backend in ('opencv', 'av')])"
+    )
+    env = {k: v for k, v in os.environ.items() if k != "OPENCV_FFMPEG_READ_ATTEMPTS"}
+    done = subprocess.run(
+        [sys.executable, "-c", script, path], capture_output=True, text=True, timeout=60, env=env
+    )
+    assert (done.stdout, done.stderr) == ("[30, 30]\n", "")
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "flv"])
+def test_a_variable_frame_rate_is_no_failure_and_keeps_its_times(tmp_path, backend, suffix):
+    ticks = [*range(10), *range(10, 100, 9)]
+    frames = list(nb.Capture(write_clip(tmp_path / f"screen.{suffix}", ticks=ticks), backend))
+    assert numbers(frames) == list(range(20))
+    assert [frame.timestamp for frame in frames] == pytest.approx(np.array(ticks) / FPS)

@@ -151,6 +151,15 @@ def test_the_missing_bytes_are_counted_and_a_trailer_is_no_damage(tmp_path, suff
         assert 0 <= missing_bytes(str(path)) <= len(whole) - length
 
 
+def test_a_cut_is_found_in_the_later_parts_of_a_long_avi_file(tmp_path):
+    path = write_clip(tmp_path / "long.avi")
+    part = b"RIFF" + (104).to_bytes(4, "little") + b"AVIX" + bytes(100)
+    whole = path.read_bytes() + 2 * part
+    for data, missing in [(whole, 0), (whole[:-9], 9)]:
+        path.write_bytes(data)
+        assert missing_bytes(str(path)) == missing
+
+
 @pytest.mark.parametrize("data", [b"", b"no video at all" * 50], ids=["empty", "text"])
 def test_a_file_that_is_no_video_is_named(tmp_path, backend, data, leftovers):
     (path := tmp_path / "notes.mp4").write_bytes(data)
@@ -173,6 +182,7 @@ def test_a_file_of_sound_alone_is_named(tmp_path, backend, leftovers):
 def test_what_does_not_exist_is_named(tmp_path, backend):
     for source, words in [
         (tmp_path / "gone.mp4", r"gone\.mp4.*Check the path"),
+        (tmp_path / "my%20dog.mp4", "Check the path"),
         (tmp_path, "is a folder"),
         ("0", "pass the integer 0"),
         (997, "Camera 997 cannot be opened"),

@@ -4,10 +4,11 @@ import signal
 import socket
 import threading
 import traceback
+from pathlib import Path
 
 import cv2
 import pytest
-from support.clips import number_in, scramble, write_clip
+from support.clips import number_in, scramble, write_clip, write_with_sound
 from support.stream_server import serve
 
 import neat_bridge as nb
@@ -112,9 +113,12 @@ def test_ctrl_c_while_waiting_on_a_stalled_stream_leaves_nothing(stream, backend
     interrupt = threading.Timer(0.1, signal.pthread_kill, (main, signal.SIGINT))
 
     def watch(url):
-        for frame in nb.Capture(url, backend, timeout=1.5, threads=1):
-            if frame.index == 190:
-                interrupt.start()
+        try:
+            for frame in nb.Capture(url, backend, timeout=2, threads=1):
+                if frame.index == 190:
+                    interrupt.start()
+        finally:
+            interrupt.cancel()  # A late signal would end the whole run.
 
     with serve(stream, stall=True) as server:
         with pytest.raises(KeyboardInterrupt):
@@ -167,3 +171,16 @@ def test_names_hide_secrets_and_nothing_else(url, shown):
 def test_a_mistyped_url_hides_its_password_too():
     with pytest.raises(nb.SourceError, match=r"^'\.\.\.@127\.0\.0\.1/a' is neither"):
         nb.Capture("rtsp:/me:secret@127.0.0.1/a")
+
+
+def test_a_url_made_into_a_path_hides_its_token():
+    with pytest.raises(nb.SourceError, match=r"a\?token=\*\*\*' is neither"):
+        nb.Capture(Path("http://127.0.0.1/a?token=secret"))
+
+
+def test_where_opencv_cannot_tell_an_end_from_a_break_it_points_to_av(tmp_path):
+    data = write_with_sound(tmp_path / "talk.mkv", range(20), 2).read_bytes()
+    with serve(data, length=len(data)) as server:
+        numbers, error = read_until_failure(server.url("talk.mkv"), "opencv")
+        assert len(list(nb.Capture(server.url("talk.mkv"), "av"))) == len(numbers) == 20
+    assert "backend='av'" in str(error)

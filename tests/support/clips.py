@@ -34,7 +34,7 @@ def write_clip(
     pix_fmt="yuv420p",
     turn=None,
     tags=None,
-    first_pts=0,
+    ticks=None,
     live=False,
     draw=picture,
 ):
@@ -50,11 +50,28 @@ def write_clip(
             setattr(stream.codec_context, name, value)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
-        for pts, number in enumerate(numbers, first_pts):
+        for pts, number in zip(ticks, numbers, strict=True) if ticks else enumerate(numbers):
             frame = av.VideoFrame.from_ndarray(draw(number, size), format="rgb24")
             frame.pts = pts
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return path
+
+
+def write_with_sound(path, ticks, seconds):
+    """Encode a Matroska clip with a frame at each of `ticks`, and 500 packets of sound a second."""
+    with av.open(str(path), "w", options={"max_interleave_delta": "0"}) as container:
+        video = container.add_stream("libx264", FPS, height=48, width=64)
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+        for number, tick in enumerate(ticks):
+            frame = av.VideoFrame.from_ndarray(picture(number), format="rgb24")
+            frame.pts = tick
+            container.mux(video.encode(frame))
+        container.mux(video.encode())
+        for start in range(0, 8000 * seconds, 16):
+            samples = av.AudioFrame.from_ndarray(np.zeros((1, 16), np.int16), layout="mono")
+            samples.sample_rate, samples.pts = 8000, start
+            container.mux(sound.encode(samples))
     return path
 
 
