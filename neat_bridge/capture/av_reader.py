@@ -76,6 +76,7 @@ class AvReader(Reader):
                     waiting_since = time.monotonic()
                 # A stream can go on sending sound, or rubbish, and no picture.
                 if self.timeout is not None and time.monotonic() - waiting_since > self.timeout:
+                    yield from map(self._wrap, self._held_frames())
                     raise self.source.stalled(self.timeout)
             return
         except self._av.ExitError:
@@ -90,9 +91,7 @@ class AvReader(Reader):
             try:
                 packet = next(packets, None)
             except self._av.FFmpegError:
-                # The decoder still holds frames that arrived whole.
-                with contextlib.suppress(self._av.FFmpegError):
-                    yield self._stream.decode(None)
+                yield self._held_frames()
                 raise
             if packet is None:
                 return
@@ -103,6 +102,13 @@ class AvReader(Reader):
                 if self.frame_count or self.source.kind is Kind.File:
                     raise
                 yield []
+
+    def _held_frames(self) -> list[Any]:
+        """Drain the decoder of the frames that arrived whole before a failure."""
+        try:
+            return list(self._stream.decode(None))
+        except self._av.FFmpegError:
+            return []
 
     def _wrap(self, frame: Any) -> Placed:
         # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.

@@ -11,7 +11,7 @@ from typing import Any
 from neat_bridge._lazy import cv2
 from neat_bridge.capture.pool import BufferPool
 from neat_bridge.capture.reader import Reader, positive
-from neat_bridge.capture.source import Kind, Source, is_utf8
+from neat_bridge.capture.source import Kind, Source, hide_password, is_utf8
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.ops import imports
@@ -23,6 +23,7 @@ _PROBES = 32
 # A stream's stated length can be an estimate, so only a clear shortfall counts as a break.
 _MOST_OF_IT = 0.9
 _MOST_PACKETS = 1 << 30
+_QUIET = "-8"
 _LONGEST_MS = (1 << 31) - 1
 _CAMERA_BACKENDS = ("V4L2", "MSMF", "DSHOW", "AVFOUNDATION")
 
@@ -55,6 +56,9 @@ class OpenCvReader(Reader):
     def _open(self, threads: int) -> Any:
         if self.source.kind is Kind.Camera:
             return cv2.VideoCapture(self.source.target)
+        if hide_password(self.source.target) != self.source.target:
+            # FFmpeg's own messages spell out the URLs of a playlist's parts, login included.
+            os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _QUIET)
         # 0 is OpenCV's "never". Only FFmpeg is tried: the others print the URL as they fail.
         wait = min(math.ceil(1000 * (self.timeout or 0)), _LONGEST_MS)
         settings = [cv2.CAP_PROP_N_THREADS, threads]

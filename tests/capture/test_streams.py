@@ -184,3 +184,19 @@ def test_where_opencv_cannot_tell_an_end_from_a_break_it_points_to_av(tmp_path):
         numbers, error = read_until_failure(server.url("talk.mkv"), "opencv")
         assert len(list(nb.Capture(server.url("talk.mkv"), "av"))) == len(numbers) == 20
     assert "backend='av'" in str(error)
+
+
+def test_ffmpeg_does_not_log_the_password_of_a_playlist(backend, capfd, monkeypatch):
+    monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)
+    playlist = b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\npart.ts\n#EXT-X-ENDLIST\n"
+    with serve(playlist, length=len(playlist)) as server, pytest.raises(nb.SourceError):
+        nb.Capture(server.url("list.m3u8", "admin:hunter2"), backend)
+    assert "hunter2" not in "".join(capfd.readouterr())
+
+
+def test_a_stream_that_goes_on_with_sound_alone_times_out_after_its_frames(tmp_path, backend):
+    data = write_with_sound(tmp_path / "talk.mkv", range(40), 12, live=True).read_bytes()
+    filler = data[data.rindex(b"\x1f\x43\xb6\x75") :]  # The last cluster, which has no picture.
+    with serve(data, length=1 << 40, filler=filler) as server:
+        numbers, error = read_until_failure(server.url("talk.mkv"), backend, timeout=TIMEOUT)
+    assert (numbers, "timed out" in str(error)) == (list(range(40)), True)

@@ -58,9 +58,10 @@ def write_clip(
     return path
 
 
-def write_with_sound(path, ticks, seconds):
+def write_with_sound(path, ticks, seconds, live=False):
     """Encode a Matroska clip with a frame at each of `ticks`, and 500 packets of sound a second."""
-    with av.open(str(path), "w", options={"max_interleave_delta": "0"}) as container:
+    options = {"max_interleave_delta": "0", "live": str(int(live))}
+    with av.open(str(path), "w", options=options) as container:
         video = container.add_stream("libx264", FPS, height=48, width=64)
         sound = container.add_stream("pcm_s16le", 8000, layout="mono")
         for number, tick in enumerate(ticks):

@@ -21,6 +21,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(server.length))
         self.end_headers()
         self.wfile.write(server.data)
+        while server.filler and not server.finished.wait(0.05):
+            self.wfile.write(server.filler)
         if server.stall:
             server.finished.wait()
 
@@ -50,10 +52,10 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(data, *, stall=False, length=None, login=None):
-    """Serve `data`; then hang up, or `stall`. `length` is the size that the server promises."""
+def serve(data, *, stall=False, length=None, login=None, filler=b""):
+    """Serve `data`; then hang up, `stall`, or repeat `filler`. `length` is the size promised."""
     server = _Server(("127.0.0.1", 0), _Handler)
-    server.data, server.stall, server.length = data, stall, length
+    server.data, server.stall, server.length, server.filler = data, stall, length, filler
     server.login = login and f"Basic {base64.b64encode(login.encode()).decode()}"
     server.finished, server.connections = threading.Event(), []
     thread = threading.Thread(target=server.serve_forever, args=(0.01,))
