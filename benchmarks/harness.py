@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from neat_bridge.cli.run.measuring import settle_allocator
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PAGE = DOCS / "benchmarks.md"
@@ -46,15 +46,6 @@ def one_thread() -> None:
     torch.set_num_threads(1)
 
 
-def _settle_allocator() -> None:
-    """Free one large block, after which glibc keeps frame-sized ones instead of unmapping them.
-
-    Until then, code with many temporaries pays for fresh pages at every call, and can look five
-    times slower than it is in a program that has been running for a while.
-    """
-    np.empty(31 << 20, np.uint8)
-
-
 def race(
     contenders: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], rounds: int = 15
 ) -> dict[str, float]:
@@ -63,7 +54,7 @@ def race(
     In each round every contender takes a turn over all the inputs, so that drift in the machine's
     speed falls on all alike. One more round, untimed, comes first.
     """
-    _settle_allocator()
+    settle_allocator()
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, call in contenders.items():

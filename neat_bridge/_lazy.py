@@ -1,12 +1,13 @@
-"""Import a library on first use, and recognise its objects without importing it."""
+"""Import a library on first use, recognise its objects before that, and act when it arrives."""
 
 from __future__ import annotations
 
 import importlib
-import importlib.abc
-import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 from neat_bridge.errors import MissingDependencyError
@@ -53,44 +54,57 @@ def is_instance(value: object, module: str, name: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-def when_imported(name: str, callback: Callable[[], None]) -> None:
-    """Run `callback` once the module `name` is imported; now, if it is already."""
-    if name in sys.modules:
-        callback()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(name, callback))
+def when_imported(undo: ExitStack, actions: Mapping[str, Callable[[Any], None]]) -> None:
+    """Run each action on its module now, or as soon as that is imported, until `undo` closes.
+
+    Importing a library ahead of the program would fix settings that the program sets first, such as
+    CUDA_VISIBLE_DEVICES, and cost seconds in one that never uses it.
+    """
+    finder = _Finder({name: act for name, act in actions.items() if not sys.modules.get(name)})
+    for name in actions.keys() - finder.waiting.keys():
+        actions[name](sys.modules[name])
+    if finder.waiting:
+        undo.callback(finder.remove)
+        sys.meta_path.insert(0, finder)
 
 
-class _ImportWatcher(importlib.abc.MetaPathFinder):
-    """Lets the other finders find one module, and adds a callback to the end of its loading."""
+class _Finder:
+    def __init__(self, waiting: dict[str, Callable[[Any], None]]) -> None:
+        self.waiting = waiting
 
-    def __init__(self, name: str, callback: Callable[[], None]) -> None:
-        self._name = name
-        self._callback = callback
-
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> Any:
-        if fullname != self._name:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.waiting:
             return None
-        # A new list, since other threads may be walking the old one.
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        spec: Any = importlib.util.find_spec(fullname)
-        if spec is not None:
-            spec.loader = _LoaderThen(spec.loader, self._callback)
-        return spec
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    spec.loader = _Loader(spec, self)  # type: ignore[assignment]
+                return spec
+        return None
+
+    def remove(self) -> None:
+        self.waiting.clear()
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
 
 
-class _LoaderThen:
-    def __init__(self, loader: Any, callback: Callable[[], None]) -> None:
-        self._loader = loader
-        self._callback = callback
+class _Loader:
+    def __init__(self, spec: ModuleSpec, finder: _Finder) -> None:
+        self._spec, self._finder = spec, finder
+        self._loader: Any = spec.loader
 
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(self._loader, attribute)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        # Not waiting meanwhile, since OpenCV's package imports its extension under its own name.
+        action = self._finder.waiting.pop(self._spec.name, None)
         self._loader.exec_module(module)
-        self._callback()
+        if action is not None and self._finder in sys.meta_path:
+            action(sys.modules[self._spec.name])
 
 
 torch: Any = LazyModule("torch")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from neat_bridge._lazy import torch, when_imported
@@ -11,8 +11,6 @@ from neat_bridge.model.meta import PreprocessRuntimeMeta
 from neat_bridge.model.parsing import as_instance
 from neat_bridge.ops.stacking import stack
 from neat_bridge.tensor import Tensor
-
-_MODULE = "torch.utils.data._utils.collate"
 
 
 def _collate_tensors(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Any:
@@ -28,5 +26,11 @@ def _collate_metas(batch: Sequence[Any], *, collate_fn_map: Any = None) -> list[
 
 def register() -> None:
     """Register now, or when torch is imported: a torch tensor for Tensors, a list for metas."""
-    handlers = {Tensor: _collate_tensors, PreprocessRuntimeMeta: _collate_metas}
-    when_imported(_MODULE, lambda: sys.modules[_MODULE].default_collate_fn_map.update(handlers))
+    watching = ExitStack()
+
+    def add_handlers(module: Any) -> None:
+        module.default_collate_fn_map[Tensor] = _collate_tensors
+        module.default_collate_fn_map[PreprocessRuntimeMeta] = _collate_metas
+        watching.close()
+
+    when_imported(watching, {"torch.utils.data._utils.collate": add_handlers})

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from neat_bridge._lazy import when_imported
 from neat_bridge.auditing import numpy_hook, opencv_hook, pillow_hook
-from neat_bridge.auditing.patching import patch, when_imported
+from neat_bridge.auditing.patching import patch
 from neat_bridge.auditing.watch import Watch, open_watches
 from neat_bridge.conversion.scopes import trace
 

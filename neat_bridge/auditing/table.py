@@ -8,7 +8,14 @@ from collections import Counter
 from typing import NamedTuple
 
 from neat_bridge.auditing.findings import AuditFinding, AuditLine
-from neat_bridge.conversion.report import Totals, align, format_bytes, is_notebook_cell, printable
+from neat_bridge.conversion.report import (
+    Totals,
+    align,
+    counted,
+    format_bytes,
+    is_notebook_cell,
+    printable,
+)
 
 HEADINGS = ("line", "bytes", "calls", "kind", "library", "operation", "source")
 NUMERIC = (1, 2)
@@ -26,11 +33,6 @@ class Summary(NamedTuple):
     def bytes_allocated(self) -> int:
         """Bytes of the allocations that are not known to be copies."""
         return sum(line.bytes_allocated for line in self.lines)
-
-
-def counted(number: int, one: str, many: str = "") -> str:
-    """Return a number with its noun."""
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def short_names(lines: list[AuditLine]) -> dict[str, str]:

@@ -39,8 +39,8 @@ class Totals(NamedTuple):
 
     def __str__(self) -> str:
         text = (
-            f"{self.conversions} conversion{'s' * (self.conversions != 1)}, "
-            f"{self.copies} {'copy' if self.copies == 1 else 'copies'}, "
+            f"{counted(self.conversions, 'conversion')}, "
+            f"{counted(self.copies, 'copy', 'copies')}, "
             f"{format_bytes(self.bytes_copied)} in {self.elapsed_us:,} us"
         )
         return f"{text}, {self.refused} refused" if self.refused else text
@@ -76,6 +76,11 @@ def format_bytes(size: int) -> str:
             return f"{value:.1f} {unit}"
         value /= 1000
     return f"{value:.1f} TB"
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    """Return a number with its noun."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def printable(text: str) -> str:

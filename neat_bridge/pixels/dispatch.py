@@ -62,7 +62,8 @@ def _suits_kernels(source: Image, out: Any) -> bool:
 def _warn_of_missing_kernels() -> None:
     warnings.warn(
         "neat_bridge's C++ kernels were not built, so pixels go through torch operations, which "
-        "are slower. Install a C++17 compiler, then reinstall neat_bridge from its source.",
+        "are slower. Install a C++17 compiler and Python's headers (python3-dev), then reinstall "
+        "neat_bridge from its source.",
         RuntimeWarning,
         stacklevel=1,
     )

@@ -238,3 +238,8 @@ def test_a_missing_kernel_is_not_taken_from_the_c_library(library, build):
     seen = np.zeros(1, np.uint8)
     own.bind(build(own.c_declaration() + "void step(uint8_t *y) { *y = 5; }\n"))(seen)
     assert seen[0] == 5
+
+
+def test_the_kernel_base_name_is_the_symbol_that_the_header_declares():
+    protocol = Protocol("blur")
+    assert f"void {protocol.kernel_base_name}(" in protocol.c_declaration()

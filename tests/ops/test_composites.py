@@ -65,7 +65,8 @@ def test_planes_that_lie_apart_are_wrapped_where_they_are(wrap):
         assert write_shows(tensor.plane_tensor(role).to_numpy(), plane)
     with pytest.raises(nb.ExchangeError, match="contiguous"):
         tensor.map_read()
-    assert tensor.contiguous().map_read().data == tight(planes)
+    assert tensor.contiguous().view_read().data == tight(planes)
+    assert (tensor.is_i420(), tensor.is_nv12()) == (True, False)
 
 
 def test_one_read_only_plane_makes_the_frame_read_only():

@@ -32,7 +32,7 @@ def test_with_antialiasing_the_pixels_are_pillows(name):
     for size in SIZES:
         frame = noise(*size, 3)
         want = PIL.Image.fromarray(frame).resize((70, 40), PIL.Image.Resampling[name.upper()])
-        assert distance(pre(frame), np.asarray(want)) <= 1.5 * (name != "nearest"), size
+        assert distance(pre(frame), np.asarray(want)) == 0, size
 
 
 @pytest.mark.parametrize("size", SIZES[2:])
@@ -41,7 +41,7 @@ def test_shortest_edge_is_torchvisions_resize(size, max_size):
     frame = photo(*size)
     want = tv.resize(PIL.Image.fromarray(frame), 51, max_size=max_size)
     got = in_levels(nb.ShortestEdge(51, max_size, antialias=True))(frame)
-    assert distance(got, np.asarray(want)) <= 1.5
+    assert distance(got, np.asarray(want)) == 0
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -51,7 +51,7 @@ def test_center_crop_is_torchvisions_and_pads_a_short_side_with_zeros(size, edge
     image = PIL.Image.fromarray(frame)
     want = tv.center_crop(tv.resize(image, edge) if edge else image, [56, 61])
     got = in_levels(nb.CenterCrop((56, 61), edge, antialias=True))(frame)
-    assert distance(got, np.asarray(want)) <= 1.5
+    assert distance(got, np.asarray(want)) == 0
 
 
 def placed(rule, height, width):

@@ -73,7 +73,7 @@ def measure(source: Source, preset: Preset) -> Result:
     except BridgeError as error:
         result.usual, result.why_no_usual = None, str(error)
     model = _small_model(channels=len(first_input))
-    _settle_allocator()
+    settle_allocator()
     try:
         with _threads(preset.threads), torch.inference_mode(), Progress(source.expected) as bar:
             for frame in itertools.chain([first], source.frames):
@@ -112,13 +112,15 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     return value, (time.perf_counter() - start) * 1000
 
 
-def _settle_allocator() -> None:
+def settle_allocator() -> None:
     """Keep freed memory in the process, as it is in one that has run for a while.
 
     glibc hands memory back to the system above twice the largest block yet freed, up to 32 MiB.
     The usual code's temporaries would be faulted in on every frame, and look several times slower.
     """
     np.empty(31 << 20, np.uint8)
+    # This one comes from the heap, and leaves its pages there.
+    np.ones(30 << 20, np.uint8)
 
 
 def _small_model(channels: int) -> Any:

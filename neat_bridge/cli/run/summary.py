@@ -12,11 +12,13 @@ from neat_bridge.cli.run.presets import Preset
 from neat_bridge.cli.run.sources import Source
 from neat_bridge.cli.terminal import columns
 from neat_bridge.conversion.collector import ConversionTraceCollector
-from neat_bridge.conversion.report import align, format_bytes, printable
+from neat_bridge.conversion.report import align, counted, format_bytes, printable
 from neat_bridge.pixels.dispatch import kernel_name
 
 FORMAT = "neat_bridge.run"
 VERSION = 1
+# In the first calls, page faults can make the usual code look several times slower than it is.
+_FEWEST_FOR_A_RATIO = 10
 
 
 def as_fields(source: Source, preset: Preset, result: Result) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def as_text(source: Source, preset: Preset, result: Result) -> str:
     """Return the findings for a person to read."""
     found = as_fields(source, preset, result)
     _, height, width = found["input_shape"]
-    count = _counted(found["frames"], "repeat" if source.still else "frame")
+    count = counted(found["frames"], "repeat" if source.still else "frame")
     picture = f"{found['width']}x{found['height']} {found['pixel_format'].upper()}"
     return "\n".join(
         [
@@ -69,7 +71,7 @@ def as_text(source: Source, preset: Preset, result: Result) -> str:
             _trace_table(result.log, columns(sys.stdout)),
             "",
             f"Time per frame after decoding (median of {count}, "
-            f"{_counted(preset.threads, 'thread')}):",
+            f"{counted(preset.threads, 'thread')}):",
             *_race_lines(found),
         ]
     )
@@ -93,6 +95,8 @@ def _race_lines(found: dict[str, Any]) -> list[str]:
         return [*align([ours]), f"Not compared with the usual code. {found['why_no_usual']}"]
     ratio = usual["ratio"]
     verdict = f"{ratio:.1f}x as fast" if ratio >= 1 else f"takes {1 / ratio:.1f}x as long"
+    if found["frames"] < _FEWEST_FOR_A_RATIO:
+        verdict = "(too few frames for a ratio)"
     theirs = [f"  usual ({usual['name']})", f"{usual['ms_per_frame']:.2f} ms", ""]
     lines = [
         *align([[*ours, verdict], theirs], right=[1]),
@@ -104,7 +108,3 @@ def _race_lines(found: dict[str, Any]) -> list[str]:
             "The usual code's RGB is FFmpeg's, which rounds and fills in chroma its own way."
         )
     return lines
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
