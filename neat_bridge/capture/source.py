@@ -89,6 +89,8 @@ def parse_source(value: Any) -> Source:
     # Absolute, since FFmpeg takes what precedes a colon in a relative path for a protocol.
     path = os.path.abspath(text)
     if os.path.isfile(path):
+        if path.lower().endswith(".txt"):  # FFmpeg would draw it, as ANSI art.
+            raise SourceError(f"{name!r} is text, not a video. Pass the video's own path.")
         return Source(Kind.File, path, name)
     if os.path.isdir(path):
         raise SourceError(f"{name!r} is a folder. Pass one video, or a pattern such as '%04d.png'.")

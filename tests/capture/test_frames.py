@@ -293,3 +293,10 @@ def test_a_variable_frame_rate_is_no_failure_and_keeps_its_times(tmp_path, backe
     frames = list(nb.Capture(write_clip(tmp_path / f"screen.{suffix}", ticks=ticks), backend))
     assert numbers(frames) == list(range(20))
     assert [frame.timestamp for frame in frames] == pytest.approx(np.array(ticks) / FPS)
+
+
+@pytest.mark.parametrize("backend", ["opencv", "av"])
+def test_a_list_of_paths_is_not_drawn_as_a_video(tmp_path, backend):
+    (tmp_path / "videos.TXT").write_text("street.mp4\n" * 2000)
+    with pytest.raises(nb.SourceError, match="is text"):
+        nb.Capture(tmp_path / "videos.TXT", backend)
