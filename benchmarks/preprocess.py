@@ -21,6 +21,7 @@ Size = tuple[int, int]
 Times = dict[Size, dict[str, float]]
 
 RULE = nb.Letterbox(peers.SIDE, peers.PAD)
+IMAGENET = nb.CenterCrop(224, 256, antialias=True)
 OUT_SHAPE = (3, peers.SIDE, peers.SIDE)
 OUT_BYTES = 4 * int(np.prod(OUT_SHAPE))
 # Ten times the pixels of 1080p.
@@ -91,19 +92,21 @@ def time_nv12(size: Size) -> dict[str, float]:
     return checked_race(contenders, frames)
 
 
-def time_batch(size: Size) -> dict[str, float]:
+def time_batch(size: Size, rule: Any = RULE) -> dict[str, float]:
     """Time a batch on one thread and on two, per frame."""
-    frames, out = frames_of(size), np.empty((FRAMES, *OUT_SHAPE), np.float32)
-    one, two = (nb.Preprocess(RULE, fmt="bgr", threads=threads) for threads in (1, 2))
-    geometry = RULE._place(*size).geometry
-    floors = [floor(frame, geometry, OUT_BYTES) for frame in frames]
+    frames = frames_of(size)
+    one, two = (nb.Preprocess(rule, fmt="bgr", threads=threads) for threads in (1, 2))
+    out = one.batch(frames).to_numpy()
+    if not np.array_equal(out, two.batch(frames)):
+        raise AssertionError("Two threads give another picture than one.")
+    geometry = rule._place(*size).geometry
+    floors = [floor(frame, geometry, out[0].nbytes) for frame in frames]
     contenders = {
         "one thread": lambda batch: one.batch(batch, out=out),
         "two threads": lambda batch: two.batch(batch, out=out),
         "floor": lambda batch: [move(frame) for move, frame in zip(floors, batch, strict=True)],
     }
-    times = checked_race(contenders, [frames] * 2)
-    return {name: time / FRAMES for name, time in times.items()}
+    return {name: time / FRAMES for name, time in race(contenders, [frames] * 4).items()}
 
 
 def comparison(
@@ -253,10 +256,19 @@ def run() -> list[Table]:
             {"against OpenCV": ("cvtColor, hand-tuned",)},
         ),
         comparison(
-            "A batch on two threads",
+            "A letterbox batch on two threads",
             f"`batch` letterboxes {FRAMES} BGR frames into a kept output. Times are per frame, and "
-            "the floor is that of one thread. The target is 1.7x.",
+            "the floor is that of one thread. The target is 1.7x. One thread is already at the "
+            "floor, so a second adds only what more the memory can give.",
             batch,
+            "two threads",
+            {"against one thread": ("one thread",)},
+        ),
+        comparison(
+            "An ImageNet batch on two threads",
+            "The same, with the antialiased resize and centre crop of ImageNet evaluation, where "
+            "arithmetic takes most of the time. The target is 1.7x.",
+            {size: time_batch(size, IMAGENET) for size in SIZES},
             "two threads",
             {"against one thread": ("one thread",)},
         ),

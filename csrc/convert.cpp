@@ -55,6 +55,13 @@ private:
     Weigher weighers_[3];
 };
 
+// Whether three-byte pixels follow one another with no gap, so that the image can go as one row.
+bool is_one_run(const Image& image) {
+    return image.encoding.channels == 3 && is_packed(image) && image.planes[0].step == 3 &&
+           image.planes[0].row_stride == ptrdiff_t(3) * image.width &&
+           int64_t(image.width) * image.height <= kMaxSide;
+}
+
 void to_color(const Stages& stages, const Image& source, const Image& target) {
     const int channels = target.encoding.channels, width = target.width;
     const Plane* planes = target.planes;
@@ -75,6 +82,12 @@ void to_color(const Stages& stages, const Image& source, const Image& target) {
     if (source.encoding.yuv) {
         YuvRows rows(stages, source, 0, width);
         return each_row([&](int y, uint8_t* out) { rows.decode(y, blue_first, channels, out); });
+    }
+    if (is_one_run(source) && is_one_run(target)) {
+        const bool reversed = source.planes[2].data < source.planes[0].data;
+        const int first = reversed == blue_first ? 0 : 2;
+        return stages.swizzle(source.planes[reversed ? 2 : 0].data,
+                              {3, 3, {first, 1, 2 - first, -1}}, width * target.height, lowest.data);
     }
     const bool alpha = channels == 4 && source.encoding.channels == 4;
     PixelRows rows(stages, source, 0, width,

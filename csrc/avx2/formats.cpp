@@ -212,7 +212,6 @@ int swizzle_pixels(const uint8_t* row, const Swizzle& swizzle, int count, uint8_
     ptrdiff_t x = 0;
     for (; x + needed <= count; x += 8) {
         prefetch(row + x * step, kAhead);
-        prefetch(out + x * Step, kAhead);
         Ints pixels = _mm256_or_si256(
             shuffle(load_halves(row + x * step, row + (x + 4) * step), order), opaque);
         if (Step == 3)
@@ -220,6 +219,26 @@ int swizzle_pixels(const uint8_t* row, const Swizzle& swizzle, int count, uint8_
         store(out + x * Step, pixels);
     }
     return int(x);
+}
+
+// Swaps the first and third byte of kStreams * part pixels, and reads one pixel beyond either end.
+// Memory serves several streams at once faster than one.
+constexpr int kStreams = 4;
+void swap_ends(const uint8_t* row, ptrdiff_t part, uint8_t* out) {
+    uint8_t thirds[98];  // Two bytes further on, it marks the firsts.
+    for (int i = 0; i < 98; ++i) thirds[i] = i % 3 == 2 ? 0xff : 0;
+    for (ptrdiff_t x = 0; x < part; x += 32) {
+        for (int stream = 0; stream < kStreams; ++stream) {
+            const ptrdiff_t start = 3 * (stream * part + x);
+            prefetch(row + start, kAhead / 2);
+            prefetch(row + start, kAhead / 2 + 48);
+            for (int k = 0; k < 96; k += 32) {
+                const uint8_t* at = row + start + k;
+                const Ints half = _mm256_blendv_epi8(load(at), load(at + 2), load(thirds + k + 2));
+                store(out + start + k, _mm256_blendv_epi8(half, load(at - 2), load(thirds + k)));
+            }
+        }
+    }
 }
 
 }  // namespace
@@ -238,6 +257,15 @@ void weigh(const uint8_t* row, const Weigher& weigher, int count, uint8_t* out) 
 }
 
 void swizzle(const uint8_t* row, const Swizzle& swizzle, int count, uint8_t* out) {
+    const int part = (count - 33) / (32 * kStreams) * 32;
+    if (part > 0 && swizzle.source_step == 3 && swizzle.target_step == 3 && swizzle.order[0] == 2 &&
+        swizzle.order[1] == 1 && swizzle.order[2] == 0) {
+        // Starting at pixel 32 keeps the stores as aligned as `out` is.
+        const ptrdiff_t end = 32 + kStreams * part;
+        avx2::swizzle(row, swizzle, 32, out);
+        swap_ends(row + 3 * 32, part, out + 3 * 32);
+        return avx2::swizzle(row + 3 * end, swizzle, int(count - end), out + 3 * end);
+    }
     const int done = (swizzle.target_step == 3 ? swizzle_pixels<3>
                                                : swizzle_pixels<4>)(row, swizzle, count, out);
     scalar::swizzle(row + done * swizzle.source_step, swizzle, count - done,

@@ -79,6 +79,8 @@ class ArrayBuffer(TensorBuffer):
     `ready` says that the array itself can be handed back wherever `desc` is asked for.
     """
 
+    __slots__ = ("_array", "_desc", "_holder", "_read_only")
+
     def __init__(self, array: Array, desc: Description, ready: bool = False) -> None:
         # A view of our own, since the caller can still change the shape and flags of theirs.
         self._array = array.view()

@@ -17,6 +17,8 @@ from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.ops.selection import arranged, indexed, require_picture
 from neat_bridge.pixels.specs import Image
 
+_FRAME_AXES = frozenset((H, W, C))
+_UINT8 = TensorDType.UInt8
 _HWC = TensorLayout.HWC.axes
 
 
@@ -30,10 +32,15 @@ def require_format(desc: Description, operation: str) -> None:
     require_picture(desc, operation)
 
 
+def is_one_frame(desc: Description) -> bool:
+    """Tell whether `desc` has no axis but height, width and channels."""
+    return _FRAME_AXES.issuperset(desc.axes)
+
+
 def frames_of(source: Placed) -> Iterator[Placed]:
     """Yield each frame of a batch, or a single frame alone."""
     desc = source.desc
-    if {H, W, C}.issuperset(desc.axes):
+    if is_one_frame(desc):
         yield source
         return
     choices = (
@@ -50,8 +57,11 @@ def image_of(frame: Placed, *, write: bool = False) -> Image:
         # With a mapping for each plane, a back end that writes back at unmap would keep one plane.
         frame = frame.mapped(MapMode.ReadWrite if write else MapMode.Read)
     desc = frame.desc
-    fmt, traits = desc.fmt, desc.fmt.traits
-    in_torch = frame.on_torch_device or not (desc.dtype is TensorDType.UInt8 or traits.is_yuv)
+    fmt = desc.fmt
+    traits = fmt.traits
+    if desc.axes == _HWC and desc.dtype is _UINT8 and frame.on_host and not traits.is_yuv:
+        return Image(fmt, (frame.array(write=write),))
+    in_torch = frame.on_torch_device or not (desc.dtype is _UINT8 or traits.is_yuv)
 
     def bare(part: Placed) -> Any:
         if not in_torch:

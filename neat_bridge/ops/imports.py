@@ -17,6 +17,7 @@ from neat_bridge.interop.numpy_arrays import place
 from neat_bridge.interop.opencv import describe_mat
 from neat_bridge.memory import owner
 from neat_bridge.memory.backends import resolve_device
+from neat_bridge.memory.host import ArrayBuffer
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.model.description import Description
@@ -137,7 +138,7 @@ def from_cv_mat(
         desc, ready = describe_mat(mat.dtype, mat.shape, mat.strides, mat.flags.writeable)
         if ready:
             pass_view(operation, "cv2.Mat", desc)
-            return place(mat, desc, True)
+            return Placed(ArrayBuffer(mat, desc, True), desc)
     if isinstance(fmt, TensorMemory):  # NEAT's from_cv_mat(mat, memory)
         fmt, memory = None, fmt
     fmt = None if fmt is None else PixelFormat.parse(fmt)

@@ -14,7 +14,7 @@ from neat_bridge.model.layout import C, H, N, TensorLayout, W
 from neat_bridge.model.semantic import ImageSpec, Semantic
 from neat_bridge.ops.carrying import through_cast
 from neat_bridge.ops.copying import BLOCK, copy_into, pieces
-from neat_bridge.ops.images import frames_of, image_of, require_format
+from neat_bridge.ops.images import frames_of, image_of, is_one_frame, require_format
 from neat_bridge.ops.selection import arranged, cropped
 from neat_bridge.ops.steps import Step, run
 from neat_bridge.pixels import dispatch
@@ -58,8 +58,9 @@ def with_format(desc: Description, fmt: PixelFormat, color_space: str = "") -> D
         preprocess=old.preprocess,
         preprocess_batch=old.preprocess_batch if N in axes else (),
     )
-    dtype = TensorDType.UInt8 if desc.fmt.traits.is_yuv else desc.dtype
-    return desc._replace(dtype=dtype, shape=shape, axes=axes, semantic=semantic).packed()
+    return desc._replace(
+        dtype=_level_type(desc), shape=shape, axes=axes, semantic=semantic
+    ).packed()
 
 
 def _check_convertible(desc: Description, fmt: PixelFormat) -> None:
@@ -84,7 +85,15 @@ def _check_convertible(desc: Description, fmt: PixelFormat) -> None:
 
 def rewrite_step(desc: Description, target: Description, operation: str) -> Step:
     """Decide the pass to `target`, which `with_format`, `with_dtype` and `arranged` describe."""
-    computes = target.dtype is not desc.dtype or _recolors(desc, target)
+    recolors = _recolors(desc, target)
+    if (
+        recolors
+        and target.dtype is _level_type(desc)
+        and is_one_frame(desc)
+        and is_one_frame(target)
+    ):
+        return Step(ConversionKind.Convert, operation, desc, target, _recolor)
+    computes = recolors or target.dtype is not desc.dtype
     kind = ConversionKind.Convert if computes else ConversionKind.Pack
     return Step(kind, operation, desc, target, _rewrite)
 
@@ -102,7 +111,26 @@ def to_format(source: Placed, fmt: Any, color_space: Any = None) -> Placed:
 
 
 def _recolors(desc: Description, target: Description) -> bool:
-    return target.fmt not in (desc.fmt, PixelFormat.UNKNOWN)
+    fmt = target.fmt
+    return fmt is not desc.fmt and fmt is not PixelFormat.UNKNOWN
+
+
+def _level_type(desc: Description) -> TensorDType:
+    """Return the dtype that a change of pixel format alone gives."""
+    return TensorDType.UInt8 if desc.fmt.traits.is_yuv else desc.dtype
+
+
+def _recolor(source: Placed, target: Description) -> Placed:
+    result = allocate(target)
+    _recolor_into(result, source)
+    return result
+
+
+def _recolor_into(result: Placed, frame: Placed) -> None:
+    if not frame.on_host and frame.on_torch_device != result.on_torch_device:
+        raise DeviceError(f"{frame.desc} predates its device's binding. Call clone() first.")
+    if result.storage.size_bytes:
+        dispatch.convert(image_of(frame), image_of(result, write=True))
 
 
 def _rewrite(source: Placed, target: Description) -> Placed:
@@ -138,17 +166,15 @@ def _kernel_casts(source: Placed, target: Description) -> bool:
 
 def _rewrite_frame(result: Placed, frame: Placed) -> None:
     desc, target = frame.desc, result.desc
-    if frame.on_torch_device != result.on_torch_device:
-        raise DeviceError(f"{desc} predates its device's binding. Call clone() first.")
     height, width = desc.shape[desc.axes.index(H)], desc.shape[desc.axes.index(W)]
-    if _kernel_casts(frame, target):
+    if _kernel_casts(frame, target) and not result.on_torch_device:
         same_size = [Axis(0, side, side, 0, side, 0) for side in (height, width)]
         geometry = Geometry(same_size[0], same_size[1], Filter.CV_LINEAR)
         out = result.viewed(arranged(target, TensorLayout.CHW.axes)).array(write=True)
         levels = Levels(target.fmt, target.dtype, (1.0,) * 3, (0.0,) * 3, (0.0,) * 3)
         dispatch.resample([Job(image_of(frame), geometry, out)], levels, 1)
-    elif target.dtype is (TensorDType.UInt8 if desc.fmt.traits.is_yuv else desc.dtype):
-        dispatch.convert(image_of(frame), image_of(result, write=True))
+    elif target.dtype is _level_type(desc):
+        _recolor_into(result, frame)
     else:
         # Bands of an even height, so that the recoloured pixels are cast while still in cache.
         rows = height if frame.on_torch_device else 2 * (BLOCK // width + 1)

@@ -17,6 +17,8 @@ from neat_bridge.model.semantic import Semantic, TensorRouteMeta
 from neat_bridge.model.validation import validate
 from neat_bridge.ops import display, payload, transfers
 
+_new = object.__new__
+
 
 class Described:
     """The part of `Tensor` that reads its description."""
@@ -26,7 +28,7 @@ class Described:
 
     @classmethod
     def _of(cls, placed: Placed) -> Self:
-        tensor = object.__new__(cls)
+        tensor = _new(cls)
         tensor._placed = placed
         return tensor
 

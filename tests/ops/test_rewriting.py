@@ -145,3 +145,9 @@ def test_a_device_converts_as_the_host_does(target, fmt):
 def test_a_conversion_that_cannot_be_right_names_the_remedy(operation, message):
     with pytest.raises(nb.BridgeValueError, match=message):
         operation(nb.Tensor.from_cv_mat(noise(4, 6, 3)))
+
+
+@pytest.mark.parametrize("pixels", [*range(155, 166), *range(286, 292), 1000])
+def test_channels_swap_exactly_at_every_length_of_run(pixels):
+    for frame in (noise(1, pixels, 3), noise(pixels, 3, 3), noise(3, pixels + 1, 3)[:, 1:]):
+        assert np.array_equal(nb.Tensor.from_cv_mat(frame).to_format("rgb"), frame[..., ::-1])
