@@ -108,7 +108,7 @@ def video(folder: Path) -> Table:
         f"{CLIP_FRAMES} frames at {megabits:.1f} Mb/s (the shipped clip, enlarged, with grain "
         "added), each letterboxed to a 640x640 float32 RGB CHW torch tensor. Opening the file is "
         f"included. Every decoder may use all {cores} cores. Medians of 5 interleaved passes; the "
-        "ratio is to the faster of the two usual rows.",
+        "ratio is to the faster of the two usual rows. The target is 1.5x.",
         ["loop", "frames/s", "ratio"],
         [[name, f"{CLIP_FRAMES * 1e6 / t:.0f}", f"{best / t:.2f}x"] for name, t in times.items()],
     )

@@ -34,7 +34,7 @@ class Table:
         """Return the table under its heading and method."""
         lines = [self.headings, ["---"] * len(self.headings), *self.rows]
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        return f"### {self.title}\n\n{self.method}\n\n{table}\n"
+        return f"## {self.title}\n\n{self.method}\n\n{table}\n"
 
 
 def one_thread() -> None:

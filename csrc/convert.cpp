@@ -86,8 +86,9 @@ void to_color(const Stages& stages, const Image& source, const Image& target) {
     if (is_one_run(source) && is_one_run(target)) {
         const bool reversed = source.planes[2].data < source.planes[0].data;
         const int first = reversed == blue_first ? 0 : 2;
-        return stages.swizzle(source.planes[reversed ? 2 : 0].data,
-                              {3, 3, {first, 1, 2 - first, -1}}, width * target.height, lowest.data);
+        const Swizzle swizzle{3, 3, {first, 1, 2 - first, -1}};
+        return stages.swizzle(source.planes[reversed ? 2 : 0].data, swizzle, width * target.height,
+                              lowest.data);
     }
     const bool alpha = channels == 4 && source.encoding.channels == 4;
     PixelRows rows(stages, source, 0, width,
