@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+# As the guide asks of a process that may read a video with OpenCV before its first Capture.
+os.environ.setdefault("OPENCV_FFMPEG_READ_ATTEMPTS", "1000000000")
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

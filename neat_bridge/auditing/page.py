@@ -9,7 +9,7 @@ from neat_bridge.auditing import table
 from neat_bridge.auditing.findings import AuditLine
 from neat_bridge.auditing.table import Summary
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.report import KIND_COLORS, format_bytes, printable
+from neat_bridge.conversion.report import KIND_COLORS, counted, format_bytes, printable
 
 _ALLOCATION_FILL = "repeating-linear-gradient(135deg,#8a8f98 0 3px,#8a8f9855 3px 6px)"
 _STYLE = """
@@ -101,7 +101,7 @@ def _listing(file: str, summary: Summary) -> str:
             size = "~" * (line.bytes_allocated > 0) + format_bytes(line.size_bytes)
             for found in line.findings:
                 amount, _, kind, library, operation = table.cells(found)
-                calls = table.counted(found.calls, "call")
+                calls = counted(found.calls, "call")
                 note = f"{kind}: {operation} ({library}), {amount} in {calls}"
                 notes += f'<div class="note">{_text(note)}</div>'
             notes += _advice(line)

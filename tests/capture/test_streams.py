@@ -2,6 +2,8 @@
 
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import traceback
 from pathlib import Path
@@ -186,12 +188,16 @@ def test_where_opencv_cannot_tell_an_end_from_a_break_it_points_to_av(tmp_path):
     assert "backend='av'" in str(error)
 
 
-def test_ffmpeg_does_not_log_the_password_of_a_playlist(backend, capfd, monkeypatch):
+def test_ffmpeg_does_not_log_the_password_of_a_playlist(backend, monkeypatch):
     monkeypatch.delenv("OPENCV_FFMPEG_LOGLEVEL", raising=False)
     playlist = b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\npart.ts\n#EXT-X-ENDLIST\n"
-    with serve(playlist, length=len(playlist)) as server, pytest.raises(nb.SourceError):
-        nb.Capture(server.url("list.m3u8", "admin:hunter2"), backend)
-    assert "hunter2" not in "".join(capfd.readouterr())
+    # In a new process, since OpenCV reads its log level only once.
+    script = "import sys, neat_bridge as nb; nb.Capture(*sys.argv[1:])"
+    with serve(playlist, length=len(playlist)) as server:
+        command = [sys.executable, "-c", script, server.url("list.m3u8", "admin:hunter2"), backend]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert "SourceError" in done.stderr
+    assert "hunter2" not in done.stdout + done.stderr
 
 
 def test_a_stream_that_goes_on_with_sound_alone_times_out_after_its_frames(tmp_path, backend):

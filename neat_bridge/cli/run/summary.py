@@ -96,7 +96,7 @@ def _race_lines(found: dict[str, Any]) -> list[str]:
     ratio = usual["ratio"]
     verdict = f"{ratio:.1f}x as fast" if ratio >= 1 else f"takes {1 / ratio:.1f}x as long"
     if found["frames"] < _FEWEST_FOR_A_RATIO:
-        verdict = "(too few frames for a ratio)"
+        verdict = "(too few frames)"
     theirs = [f"  usual ({usual['name']})", f"{usual['ms_per_frame']:.2f} ms", ""]
     lines = [
         *align([[*ours, verdict], theirs], right=[1]),
