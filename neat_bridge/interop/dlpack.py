@@ -13,7 +13,7 @@ import numpy as np
 
 from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeTypeError, ExchangeError
-from neat_bridge.interop import numpy_arrays, torch_tensors
+from neat_bridge.interop import capsules, numpy_arrays, torch_tensors
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.device import CPU, Device, DeviceType
 
@@ -46,19 +46,10 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
-# Prototypes of our own, since those of ctypes.pythonapi are shared with every other library.
-_is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_IsValid", ctypes.pythonapi)
-)
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
 def add_flags(capsule: Any, flags: int) -> None:
     """Set flags on a fresh capsule. A legacy capsule has none."""
-    if _is_valid(capsule, _VERSIONED):
-        _VersionedTensor.from_address(_pointer(capsule, _VERSIONED)).flags |= flags
+    if capsules.is_valid(capsule, _VERSIONED):
+        _VersionedTensor.from_address(capsules.pointer(capsule, _VERSIONED)).flags |= flags
 
 
 def device_of(code: Any) -> Device:
@@ -90,11 +81,11 @@ class _Inspected:
             capsule = self._producer.__dlpack__(max_version=(1, 0), copy=False, **options)
         except TypeError:  # A producer from before DLPack 1.0, which never copies.
             capsule = self._producer.__dlpack__(**options)
-        if _is_valid(capsule, _VERSIONED):
-            managed = _VersionedTensor.from_address(_pointer(capsule, _VERSIONED))
+        if capsules.is_valid(capsule, _VERSIONED):
+            managed = _VersionedTensor.from_address(capsules.pointer(capsule, _VERSIONED))
             tensor, self.read_only = managed.tensor, bool(managed.flags & READ_ONLY)
         else:
-            tensor = _Tensor.from_address(_pointer(capsule, b"dltensor"))
+            tensor = _Tensor.from_address(capsules.pointer(capsule, b"dltensor"))
         strides = tensor.strides[: tensor.ndim] if tensor.strides else []
         if self._for_torch and any(stride < 0 for stride in strides):
             raise BufferError("it has a negative stride, and a dtype or device that needs torch")

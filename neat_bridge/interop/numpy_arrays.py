@@ -19,13 +19,15 @@ from neat_bridge.model.layout import TensorLayout
 from neat_bridge.model.limits import cached_within_limits
 from neat_bridge.model.strides import Ints, extent
 
+FAILED_READ = "cv2.imread and VideoCapture.read give None when a read fails: check the source."
+
 
 def as_array(value: Any, operation: str) -> Array:
     """Return `value` as a plain ndarray, or say what to do with what it is instead."""
     if isinstance(value, np.ndarray) and not is_instance(value, "numpy.ma", "MaskedArray"):
         return np.asarray(value)
     if value is None:
-        remedy = "cv2.imread and VideoCapture.read give None when a read fails: check the source."
+        remedy = FAILED_READ
     elif isinstance(value, (str, os.PathLike)):
         remedy = f"Read the file first, as in cv2.imread({os.fspath(value)!r})."
     elif isinstance(value, np.ndarray):

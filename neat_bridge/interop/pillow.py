@@ -9,6 +9,7 @@ import numpy as np
 
 from neat_bridge._lazy import LazyModule, is_instance
 from neat_bridge.errors import BridgeTypeError, ExchangeError, SourceError
+from neat_bridge.interop import capsules
 from neat_bridge.interop.raw_video import RawFormat, describe_frame
 from neat_bridge.memory import owner
 from neat_bridge.memory.placed import Placed
@@ -55,9 +56,6 @@ _ArrowArray._fields_ = (
     ("n_children", ctypes.c_int64),
     ("buffers", ctypes.POINTER(ctypes.c_void_p)),
     ("children", ctypes.POINTER(ctypes.POINTER(_ArrowArray))),
-)
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
@@ -127,7 +125,7 @@ def view(image: Any) -> Placed | None:
         capsule = image.im.__arrow_c_array__()
     except (AttributeError, ValueError):
         return None
-    pixels = _ArrowArray.from_address(_pointer(capsule, b"arrow_array"))
+    pixels = _ArrowArray.from_address(capsules.pointer(capsule, b"arrow_array"))
     size = 4 * width * height
     if pixels.n_children != 1 or (samples := pixels.children[0][0]).length != size:
         return None

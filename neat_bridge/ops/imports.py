@@ -50,8 +50,9 @@ def adopt(
     if not copy:
         pass_view(operation, origin, desc)
         return wrapped
-    with convert(_PACK, operation, origin, desc.packed()):
-        return pack(wrapped, desc.packed())
+    target = desc.packed()
+    with convert(_PACK, operation, origin, target):
+        return pack(wrapped, target)
 
 
 def import_by_copy(

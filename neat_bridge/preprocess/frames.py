@@ -116,7 +116,7 @@ def _declared(fmt: PixelFormat | None, kind: str, wrapper: str) -> PixelFormat:
 
 def _no_frame(value: Any) -> BridgeTypeError:
     if value is None:
-        remedy = "cv2.imread and VideoCapture.read give None when a read fails: check the source."
+        remedy = numpy_arrays.FAILED_READ
     elif isinstance(value, (str, os.PathLike)):
         remedy = f"Read the file first, as in PIL.Image.open({os.fspath(value)!r})."
     elif isinstance(value, (list, tuple)):
