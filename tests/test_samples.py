@@ -21,7 +21,7 @@ def test_the_clip_is_small_and_as_its_docstring_says():
 
 def test_the_clips_colours_read_by_its_tags_are_the_photographs():
     with av.open(samples.clip_path()) as container:
-        first = next(container.decode(video=0)).to_ndarray(format="rgb24")
+        first = next(container.decode(video=0)).to_ndarray(format="rgb24", threads=1)
     window = skimage.data.coffee()[:287, :510]
     # BT.601 for BT.709 would move the red of this picture by several levels.
     assert np.abs(first.mean(axis=(0, 1)) - window.mean(axis=(0, 1))).max() < 2

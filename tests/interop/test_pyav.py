@@ -5,7 +5,7 @@ import pickle
 import av
 import numpy as np
 import pytest
-from support.clips import number_in, write_clip
+from support.clips import number_in, reformat, write_clip
 from support.yuv_equations import rgb_of, worst
 
 import neat_bridge as nb
@@ -27,7 +27,7 @@ def noise(size, channels=3):
 
 
 def frame_in(name, size):
-    return av.VideoFrame.from_ndarray(noise(size), format="rgb24").reformat(format=name)
+    return reformat(av.VideoFrame.from_ndarray(noise(size), format="rgb24"), name)
 
 
 def samples(frame):
@@ -136,7 +136,7 @@ def test_interleaved_formats_equal_their_planar_form(name, planar, size):
     # FFmpeg repacks without touching a value only at even sizes, so the frame is cropped after.
     even = tuple(side + side % 2 for side in size)
     source = frame_in(planar, even)
-    packed, frame = source.reformat(format=name), av.VideoFrame(size[1], size[0], name)
+    packed, frame = reformat(source, name), av.VideoFrame(size[1], size[0], name)
     for given, plane in zip(packed.planes, frame.planes, strict=True):
         rows = np.frombuffer(given, np.uint8).reshape(given.height, -1)
         used = min(given.line_size, plane.line_size)
@@ -159,7 +159,7 @@ def test_rgb_formats_keep_their_values(name, size):
 @pytest.mark.parametrize("name", ["rgba", "bgra", "argb", "abgr"])
 def test_alpha_is_kept_wherever_it_lies(name):
     pixels = noise((241, 321), 4)
-    frame = av.VideoFrame.from_ndarray(pixels, format="rgba").reformat(format=name)
+    frame = reformat(av.VideoFrame.from_ndarray(pixels, format="rgba"), name)
     assert np.array_equal(nb.Tensor.from_av(frame).to_format("rgba").to_numpy(), pixels)
 
 
@@ -183,7 +183,7 @@ def test_grey_and_16_bit_formats_keep_their_samples(name, fmt):
 
 @pytest.mark.parametrize("name", ["yuv420p", "nv12", "yuyv422", "bgr24"])
 def test_a_negative_pitch_gives_the_flipped_frame(clip, name):
-    frame = decoded(clip)[5].reformat(format=name)
+    frame = reformat(decoded(clip)[5], name)
     upside_down = flipped(frame)
     assert upside_down.planes[0].line_size < 0
     tensor, expected = nb.Tensor.from_av(upside_down), nb.Tensor.from_av(frame).to_cv_mat()[::-1]
@@ -211,7 +211,7 @@ def test_a_clips_colour_tags_give_back_the_colours_that_went_in(tmp_path, matrix
     assert tensor.color_space == expected
     assert ("assumed" in repr(tensor)) == (not expected)
     assert worst(tensor, rgb_of(*samples(frame), expected or "bt601")) <= 1
-    ours, theirs = tensor.to_format("rgb").to_numpy(), frame.to_ndarray(format="rgb24")
+    ours, theirs = tensor.to_format("rgb").to_numpy(), reformat(frame, "rgb24").to_ndarray()
     assert np.abs(ours[36, [16, 48]].astype(int) - theirs[36, [16, 48]]).max() <= 3
 
 

@@ -25,6 +25,11 @@ def number_in(pixels):
     return sum(1 << bit for bit, level in enumerate(row) if level > 128)
 
 
+def reformat(frame, name):
+    """Convert on one thread: some of FFmpeg's writers overrun a row, into another thread's."""
+    return frame.reformat(format=name, threads=1)
+
+
 def write_clip(
     path,
     numbers=range(20),
@@ -63,6 +68,7 @@ def write_with_sound(path, ticks, seconds, live=False):
     options = {"max_interleave_delta": "0", "live": str(int(live))}
     with av.open(str(path), "w", options=options) as container:
         video = container.add_stream("libx264", FPS, height=48, width=64)
+        video.codec_context.thread_count = 1
         sound = container.add_stream("pcm_s16le", 8000, layout="mono")
         for number, tick in enumerate(ticks):
             frame = av.VideoFrame.from_ndarray(picture(number), format="rgb24")
