@@ -27,7 +27,7 @@ class AvReader(Reader):
     def __init__(self, source: Source, timeout: float | None, threads: int, prompt: bool) -> None:
         """With `prompt`, the decoder holds no frames back for its threads to work on."""
         super().__init__(source, timeout)
-        self._av = require("av")
+        self._av, self._threads = require("av"), threads
         self._container = self._open()
         self._stream = stream = self._container.streams.best("video")
         if stream is None or stream.codec_context is None:
@@ -117,7 +117,7 @@ class AvReader(Reader):
         try:
             wrapped = pyav.wrap(frame)
         except ExchangeError:
-            wrapped = _through_swscale(frame)
+            wrapped = _through_swscale(frame, self._threads)
         if not turn.keeps_format(wrapped.desc):
             wrapped = rewriting.to_format(wrapped, "rgb")
         seconds = None if frame.time is None else frame.time - self._start
@@ -132,8 +132,8 @@ class AvReader(Reader):
             self._container.close()
 
 
-def _through_swscale(frame: Any) -> Placed:
+def _through_swscale(frame: Any, threads: int) -> Placed:
     """Convert a format that has no name here, such as a palette or 4:1:1, to RGB."""
     target = describe("uint8", (frame.height, frame.width, 3), layout="hwc", fmt="rgb")
     with convert(ConversionKind.Convert, "Capture", f"av.VideoFrame {frame.format.name}", target):
-        return pyav.wrap(frame.reformat(format="rgb24"))
+        return pyav.wrap(frame.reformat(format="rgb24", threads=threads))

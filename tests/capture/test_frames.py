@@ -190,6 +190,14 @@ def test_av_converts_a_format_that_it_cannot_wrap_and_says_so(tmp_path):
         list(nb.Capture(path, "av"))
 
 
+def test_av_converts_on_no_more_threads_than_it_was_given(tmp_path):
+    path = write_clip(tmp_path / "old.mkv", [3], codec="ffv1", pix_fmt="yuv411p")
+    before = set(os.listdir("/proc/self/task"))
+    with nb.Capture(path, "av", prefetch=0, threads=1) as capture:
+        next(capture)
+        assert set(os.listdir("/proc/self/task")) <= before
+
+
 @pytest.mark.parametrize("name", ["café 12:30.mp4", "cam:1.mp4", "caf\udce9.mp4", "100%d.mp4"])
 def test_any_file_name_opens(clip, tmp_path, monkeypatch, backend, name):
     monkeypatch.chdir(tmp_path)
