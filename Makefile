@@ -17,7 +17,7 @@ help: ## List the targets
 demo: $(VENV)/.project ## Preprocess the sample clip, beside the usual code
 	$(BIN)/neat-bridge run $(ARGS)
 
-test: $(VENV)/.project $(VENV)/.group-test ## Run the tests that need no model or system package
+test: $(VENV)/.project $(VENV)/.group-test ## Run the tests, except those that need a model, a browser or Jupyter
 	$(BIN)/python -m pytest $(ARGS)
 
 bench: $(VENV)/.project $(VENV)/.group-peers ## Run the benchmarks, and rewrite docs/benchmarks.md

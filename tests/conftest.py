@@ -27,3 +27,13 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("gstreamer"):
+        try:
+            import gi
+
+            gi.require_versions({"Gst": "1.0", "GstVideo": "1.0"})
+        except (ImportError, ValueError):
+            # CI asks for these tests by name, so there they cannot skip.
+            if "gstreamer" in item.config.option.markexpr:
+                raise
+            pytest.skip("needs GStreamer and PyGObject")

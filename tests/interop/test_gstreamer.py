@@ -1,6 +1,5 @@
 import ctypes
 import gc
-import os
 
 import numpy as np
 import pytest
@@ -17,15 +16,6 @@ GREEN = (20, 200, 40)
 @pytest.fixture(scope="module", autouse=True)
 def _gstreamer():
     global Gst, GstVideo
-    try:
-        import gi
-
-        gi.require_version("Gst", "1.0")
-        gi.require_version("GstVideo", "1.0")
-    except (ImportError, ValueError):
-        if os.environ.get("CI"):
-            raise
-        pytest.skip("needs GStreamer and PyGObject")
     from gi.repository import Gst, GstVideo
 
     Gst.init(None)
