@@ -13,6 +13,7 @@ from neat_bridge.conversion.scopes import SCOPE
 from neat_bridge.errors import BridgeError, BridgeTypeError, BridgeValueError
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed
+from neat_bridge.model.parsing import check_version
 from neat_bridge.operands import declaration
 from neat_bridge.operands.components import TensorComponentBitmask, decode_component, value_of
 from neat_bridge.operands.library import address_in, check_signature, load
@@ -32,6 +33,7 @@ from neat_bridge.tensor import Tensor
 if TYPE_CHECKING:
     from neat_bridge.operands.protocol import Protocol
 
+_PICKLE_VERSION = 1
 _LENGTHS = (TensorComponentBitmask.Dimension, TensorComponentBitmask.FoldedDimensions)
 
 
@@ -42,15 +44,22 @@ class Kernel:
     is a number; and scratch memory is its number of elements. The GIL is released while the kernel
     runs, and several threads may call it at once.
 
+    A pickle holds the protocol and the library's path, and binds them again when it is loaded. A
+    kernel that was bound to a `ctypes.CDLL` cannot be pickled.
+
     Attributes:
         protocol: Its interface.
         settings: The value that the library gives each setting, by name.
     """
 
     def __init__(self, protocol: Protocol, library: Any) -> None:
+        self._bind(protocol, library)
+
+    def _bind(self, protocol: Protocol, library: Any) -> None:
         name, arguments = protocol.name, protocol.arguments
         self.protocol = protocol
         self._library = load(library)
+        self._path = None if self._library is library else self._library._name
         address = address_in(self._library, name, f"void {name}(...)")
         check_signature(self._library, name, arguments)
         self.settings: Mapping[str, int] = MappingProxyType(
@@ -93,6 +102,24 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.protocol.name}({', '.join(self._names)}) in {self._library._name}>"
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Kernel:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._path is None:
+            raise BridgeTypeError(
+                f"{self!r} was bound to a ctypes.CDLL, which cannot be pickled. Give bind() the "
+                "library's path instead."
+            )
+        return {"version": _PICKLE_VERSION, "protocol": self.protocol, "library": self._path}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.get("version"), _PICKLE_VERSION, "pickled Kernel")
+        self._bind(state["protocol"], state["library"])
 
     def _constant(self, symbol: str) -> int:
         address = address_in(self._library, symbol, f"const int64_t {symbol} = ...")

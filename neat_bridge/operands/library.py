@@ -22,7 +22,7 @@ def load(library: Any) -> ctypes.CDLL:
         return library
     if not isinstance(library, (str, os.PathLike)) or not os.fspath(library):
         raise BridgeTypeError(f"The library is {library!r}. Pass its path, or a ctypes.CDLL.")
-    path = os.fspath(library)
+    path = os.fsdecode(library)
     try:
         # The loader looks for a bare file name everywhere but in the current folder.
         return _load_file(os.path.abspath(path)) if os.path.exists(path) else ctypes.CDLL(path)

@@ -6,13 +6,17 @@ import ctypes
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.parsing import as_instance, settle
+from neat_bridge.model.parsing import as_instance, check_version, settle
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument, Setting
 from neat_bridge.operands.kernel import Kernel
 from neat_bridge.operands.names import c_identifier
+from neat_bridge.operands.structured import StructuredType
+
+_PICKLE_VERSION = 1
 
 
 @dataclass(frozen=True, init=False)
@@ -65,3 +69,26 @@ class Protocol:
                 declaration of other arguments.
         """
         return Kernel(self, library)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": _PICKLE_VERSION,
+            "name": self.name,
+            "arguments": [_stored(argument) for argument in self.arguments],
+            "settings": [setting.name for setting in self.settings],
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.get("version"), _PICKLE_VERSION, "pickled Protocol")
+        arguments = [_restored(*fields) for fields in state["arguments"]]
+        vars(self).update(vars(Protocol(state["name"], arguments, state["settings"])))
+
+
+def _stored(argument: Argument) -> tuple[Any, ...]:
+    stype = argument.stype
+    names = stype.type.name, stype.format.name, stype.ndims
+    return argument.name, argument.direction.name, names, argument.alignment
+
+
+def _restored(name: str, direction: str, stype: tuple[Any, ...], alignment: int) -> Argument:
+    return Argument(name, direction, StructuredType(*stype), alignment=alignment)

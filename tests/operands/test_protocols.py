@@ -1,4 +1,5 @@
 import math
+import os
 from fractions import Fraction
 
 import numpy as np
@@ -243,3 +244,8 @@ def test_a_missing_kernel_is_not_taken_from_the_c_library(library, build):
 def test_the_kernel_base_name_is_the_symbol_that_the_header_declares():
     protocol = Protocol("blur")
     assert f"void {protocol.kernel_base_name}(" in protocol.c_declaration()
+
+
+def test_a_path_that_gives_bytes_is_bound(kernels, library):
+    [entry] = os.scandir(os.fsencode(library.parent))
+    assert kernels.blend.protocol.bind(entry).settings == {"lanes": -8}
