@@ -49,14 +49,15 @@ _FUSED = (
     | _CASTS
     | {"cvtColor", "copyMakeBorder", "pad", "crop", "flip", "index", "subtract", "multiply"}
     | {"array", "asarray", "ascontiguousarray", "contiguous", "copy", "clone", "tensor"}
-    | {"to array", "fromarray", "resize" + INPUT_COPY, "cvtColor" + INPUT_COPY}
+    | {"to array", "fromarray"}
+    | {name + INPUT_COPY for name in ("resize", "cvtColor", "fromarray")}
 )
 
 _Place = tuple[str, int]
 
 
 def _single(origin: Origin, hint: Hint | None) -> str | None:
-    if origin.operation.endswith(INPUT_COPY):
+    if origin.library == "opencv" and origin.operation.endswith(INPUT_COPY):
         is_output = origin.operation.removesuffix(INPUT_COPY) in _OUTPUTS
         return "opencv_output" if is_output else "opencv_input"
     return None if hint is None else _BY_HINT[hint]

@@ -50,6 +50,8 @@ class AuditLog(ConversionTraceCollector):
         super().__init__(max_entries)
         self.child_processes = 0
         self._pending: deque[Sighting] = deque()
+        # Grouped, but not summed yet. Kept here so that a Ctrl-C amid the sums loses no batch.
+        self._alike: dict[tuple[Copy, Site, tuple[str, ...]], list[Sighting]] = {}
         # Summed, but not made into entries yet: most are dropped before anyone asks for them.
         self._unlisted: deque[Sighting] = deque(maxlen=self._traces.maxlen)
         # In the order of first occurrence, from which the advice reads chains of steps.
@@ -106,6 +108,7 @@ class AuditLog(ConversionTraceCollector):
         with collector._lock:
             super().clear()
             self._pending.clear()
+            self._alike.clear()
             self._unlisted.clear()
             self._findings.clear()
             self._sources.clear()
@@ -152,21 +155,23 @@ class AuditLog(ConversionTraceCollector):
     def _settle(self) -> None:
         """Sum the sightings that are waiting. Everything that reads the log calls this first."""
         with collector._lock:
-            alike: dict[tuple[Copy, Site, tuple[str, ...]], list[Sighting]] = {}
             while self._pending:
                 sighting = self._pending.popleft()
-                alike.setdefault(sighting[:3], []).append(sighting)
+                self._alike.setdefault(sighting[:3], []).append(sighting)
                 if sighting.copy.kind is not None:
                     self._unlisted.append(sighting)
-            for (copy, site, stages), group in alike.items():
+            for (copy, site, stages), group in list(self._alike.items()):
                 origin = Origin(site, copy.library, copy.operation, copy.kind)
                 calls, size = len(group), len(group) * copy.size
+                totals = self._totals
                 if copy.kind is not None:
                     more = Totals(calls, calls, size, sum(map(_elapsed_us, group)))
-                    self._totals = Totals(*map(operator.add, self._totals, more))
+                    totals = Totals(*map(operator.add, totals, more))
                 if copy.hint is not None:
                     self._hints[origin] = copy.hint
                 self._count(origin, calls, size, "/".join(stages))
+                self._totals = totals
+                del self._alike[copy, site, stages]
 
     def _list(self) -> None:
         """Bring the single entries up to date."""

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from neat_bridge.auditing.findings import Copy, Hint
+import numpy as np
+
+from neat_bridge.auditing.advice import INPUT_COPY
+from neat_bridge.auditing.findings import Copy, Hint, describe
 from neat_bridge.auditing.frames import entry_point
 from neat_bridge.auditing.patching import patch
 from neat_bridge.auditing.watch import is_watched, record
@@ -92,8 +95,23 @@ def _wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
+def _wrap_fromarray(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Pillow first packs a strided array with `tobytes`, which NumPy's allocator does not see."""
+
+    @functools.wraps(function)
+    def wrapped(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        image = function(obj, *args, **kwargs)
+        if is_watched() and isinstance(obj, np.ndarray) and not obj.flags.c_contiguous:
+            operation, source = "fromarray" + INPUT_COPY, describe(obj.dtype, obj.shape, False)
+            record(Copy("pillow", operation, ConversionKind.Pack, obj.nbytes, source, "bytes"))
+        return image
+
+    return wrapped
+
+
 def install(undo: ExitStack, module: Any) -> None:
     """Wrap the copying methods of `PIL.Image` until `undo` closes."""
     for name in (*_PACKS, *_CONVERTS):
         patch(undo, module.Image, name, _wrap(name, vars(module.Image)[name]))
     patch(undo, module, "merge", _wrap("merge", module.merge))
+    patch(undo, module, "fromarray", _wrap_fromarray(module.fromarray))

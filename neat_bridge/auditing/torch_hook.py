@@ -81,9 +81,12 @@ def _written(name: str, args: Any) -> Copy | None:
     if name == "share_memory_":
         return _copy(name, ConversionKind.Transfer, source, target)
     if name == "__setitem__":
-        # make_fx would record this as part of the user's graph.
-        with torch._C._DisableTorchDispatch():
-            target = target.detach()[args[1]]
+        try:
+            # make_fx would record this as part of the user's graph.
+            with torch._C._DisableTorchDispatch():
+                target = target.detach()[args[1]]
+        except IndexError:  # The assignment has overwritten its own index.
+            return None
     # One value fills; `x[i] += 1` ends by assigning a view to itself.
     if not source.ndim or not target.numel() or _address(source) == _address(target):
         return None

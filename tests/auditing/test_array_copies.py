@@ -195,3 +195,15 @@ def test_an_image_that_borrows_an_array_or_is_filled_is_not_listed():
     gray[0, 0] = 9
     assert image.getpixel((0, 0)) == 9
     assert log.lines == []
+
+
+@pytest.mark.parametrize(
+    ("view", "stored"), [(FRAME[..., ::-1], 240_000), (FRAME[:, :100], 80_000), (FRAME[..., 0], 0)]
+)
+def test_pillows_silent_copy_of_a_strided_array_is_listed(view, stored):
+    with audit() as log:
+        image = Image.fromarray(view)
+    assert np.array_equal(image, view)
+    unpacked = [("pillow", "fromarray", "Pack", stored)] if stored else []
+    assert found(log) == [*unpacked, ("pillow", "fromarray (input)", "Pack", view.nbytes)]
+    assert log.lines[0].advice == ""

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import linecache
 import multiprocessing
 import signal
 import sys
@@ -137,6 +138,20 @@ def test_ctrl_c_inside_the_allocation_hook_reaches_the_script(monkeypatch):
             copy_and_go_on()
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def test_ctrl_c_while_the_log_is_summed_loses_no_copy(monkeypatch):
+    def interrupted_once(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with audit() as log:
+        copy_with_each_library()
+        monkeypatch.setattr(linecache, "getline", interrupted_once)
+        with pytest.raises(KeyboardInterrupt):
+            log.report()
+    assert [line.bytes_copied for line in log.lines] == [FRAME.nbytes] * 3
+    assert log.bytes_copied == 3 * FRAME.nbytes
 
 
 def test_without_the_extension_a_warning_says_what_is_not_seen(monkeypatch):

@@ -16,6 +16,13 @@ from neat_bridge.auditing import audit
 GRAD_MODES = [contextlib.nullcontext, torch.no_grad, torch.inference_mode]
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
+
+
 def found(log):
     return [
         (item.operation, item.kind.name, item.size_bytes)
@@ -103,6 +110,13 @@ def test_assignment_counts_the_target_and_leaves_out_fills_and_updates_in_place(
         batch[0] = torch.tensor(2.0)
         batch[3] += 1
     assert found(log) == [("assign", "Convert", 2 * 240 * 4)]
+
+
+def test_an_assignment_that_overwrites_its_own_index_still_runs():
+    rows = torch.tensor([[0, 0], [5, 5]])
+    with audit():
+        rows[rows[0, 0]] = torch.tensor([7, 8])
+    assert rows.tolist() == [[7, 8], [5, 5]]
 
 
 def test_moving_to_shared_memory_is_one_transfer():

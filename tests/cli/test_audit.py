@@ -45,7 +45,13 @@ def test_a_script_runs_as_under_python_and_then_gets_its_report(run, program, en
 
 
 def test_a_script_stopped_by_ctrl_c_gets_its_report(tmp_path):
-    loop = "print('ready', flush=True)\nwhile True:\n    frame.astype('f4')\n"
+    # The first hundred turns get the earlier copy summed, wherever the signal then lands.
+    loop = """
+import itertools
+for turn in itertools.count():
+    frame.astype('f4')
+    if turn == 100: print('ready', flush=True)
+"""
     (tmp_path / "job.py").write_text(COPY + loop)
     with subprocess.Popen(
         [*AUDIT, "job.py"],
@@ -128,7 +134,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 idle = ThreadPoolExecutor(1)
 idle.submit(int)
-threading.Timer(0.2, lambda: frame.copy()).start()
+threading.Thread(target=lambda: (threading.main_thread().join(), frame.copy())).start()
 """
     assert "in 2 copies" in run(COPY + source, "job.py").stderr
 
