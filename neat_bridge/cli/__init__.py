@@ -30,9 +30,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        # Otherwise Python's last flush fails in the same way, and complains.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritable_output()
         return PIPE_CLOSED
+    except OSError as error:
+        _drop_unwritable_output()
+        say(str(error))
+        return FAILED
+
+
+def _drop_unwritable_output() -> None:
+    """Keep Python's last flush from failing in the same way, and complaining."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(arguments: Sequence[str] | None) -> int:

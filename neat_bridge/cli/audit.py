@@ -50,8 +50,6 @@ def _output(text: str) -> Path:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's options. Whatever follows the script's name is the script's."""
-    # Otherwise a script's own --m would be refused as an ambiguous abbreviation.
-    parser.allow_abbrev = False
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
     add = parser.add_argument
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")

@@ -63,6 +63,22 @@ def test_a_closed_pipe_ends_it_quietly(arguments):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.parametrize("arguments", [["run", "--preset"], ["audit", "--json"]])
+def test_a_path_that_the_system_refuses_is_one_line(command, arguments):
+    assert command(*arguments, "x" * 300).failed_saying("too long")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_to_a_full_disk_is_one_line():
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONUNBUFFERED"}
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*COMMAND, "info", "--json"], stdout=full, stderr=subprocess.PIPE, env=environment
+        )
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, b"No space left" in line) == (1, True)
+
+
 def test_on_a_terminal_a_bar_shows_and_ctrl_c_reports_the_frames_so_far():
     screen, terminal = pty.openpty()
     arguments = ["run", nb.samples.photo_path(), "--json", "--frames", "100000"]

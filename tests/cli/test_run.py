@@ -151,6 +151,9 @@ def test_the_thread_counts_are_put_back(command):
         ("--fr", "1"),
         ("--size", "640x900000"),
         ("--threads", "99999"),
+        ("--timeout", "0"),
+        ("--timeout", "nan"),
+        ("--timeout", "soon"),
     ],
 )
 def test_a_wrong_option_is_a_usage_error(command, arguments):

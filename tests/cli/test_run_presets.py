@@ -54,6 +54,12 @@ def test_each_preset_is_compared_on_the_av_back_end(command, config, preset):
     assert found["usual"]["mean_difference"] < 2
 
 
+def test_a_config_that_keeps_whole_levels_is_compared(command, config):
+    config.write_text(json.dumps(CONFIG | {"do_rescale": False, "do_normalize": False}))
+    found = command("run", "--json", "--frames", 1, "--preset", config).json
+    assert found["usual"]["largest_difference"] <= 2
+
+
 def test_an_unknown_preset_lists_the_choices(command):
     assert command("run", "--preset", "resnet").failed_saying("'resnet'", "yolo", "imagenet")
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from neat_bridge.cli.run.sources import STILL_REPEATS
@@ -24,6 +26,13 @@ def _threads(text: str) -> int:
     if _count(text) > _MOST_THREADS:
         raise argparse.ArgumentTypeError(f"{text} is too many. Give at most {_MOST_THREADS}.")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is no time. Give a number of seconds above 0.")
 
 
 def _size(text: str) -> tuple[int, int]:
@@ -76,7 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--timeout",
-        type=float,
+        type=_seconds,
         default=10.0,
         metavar="SECONDS",
         help="how long to wait for a stream (default: 10)",

@@ -34,7 +34,7 @@ class Levels:
 
         Large temporaries would upset the allocator, and with it the timings.
         """
-        gaps = spent.sub_(kept).abs_().div_(self._step.abs())
+        gaps = spent.float().sub_(kept).abs_().div_(self._step.abs())
         return gaps.max().item(), gaps.mean().item()
 
 
