@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import gc
 import inspect
 import pickle
@@ -184,3 +185,44 @@ def test_scopes_belong_to_their_task(frame):
 def test_a_bad_scope_is_a_bridge_error(scope):
     with pytest.raises(nb.BridgeError), scope():
         pass
+
+
+def staged_frames():
+    with nb.stage("decode"):
+        yield
+
+
+def test_a_generator_that_outlives_a_block_does_not_bring_it_back(frame):
+    def run():
+        frames = staged_frames()
+        with nb.trace() as log, nb.policy("strict"):
+            next(frames)
+        frames.close()
+        frame.clone()
+        return log
+
+    assert contextvars.Context().run(run).traces == []
+
+
+def test_a_generator_that_ends_inside_a_block_takes_only_its_own_scope_away(frame):
+    def run():
+        frames = staged_frames()
+        next(frames)
+        with nb.trace() as log, nb.policy("strict"):
+            frames.close()
+            with pytest.raises(nb.ConversionError):
+                frame.clone()
+        with nb.trace(log):
+            frame.clone()
+        return log
+
+    log = contextvars.Context().run(run)
+    assert [entry.stage for entry in log.refused + log.traces] == ["clone", "clone"]
+
+
+def test_a_generator_can_be_closed_by_another_task(frame):
+    frames = staged_frames()
+    contextvars.Context().run(next, frames)
+    with records("Pack"):
+        frames.close()
+        frame.clone()
