@@ -40,12 +40,16 @@ class LazyModule:
 
     def __init__(self, name: str) -> None:
         self._module_name = name
+        self._module: ModuleType | None = None
 
     def __getattr__(self, attribute: str) -> Any:
         # Introspection (doctest, inspect.unwrap, copy) must not set off a heavy import.
         if attribute.startswith("__") and attribute != "__version__":
             raise AttributeError(attribute)
-        return getattr(sys.modules.get(self._module_name) or require(self._module_name), attribute)
+        # sys.modules also lists a module that another thread is still importing. `require` waits.
+        if self._module is None or self._module is not sys.modules.get(self._module_name):
+            self._module = require(self._module_name)
+        return getattr(self._module, attribute)
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

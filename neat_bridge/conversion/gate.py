@@ -11,6 +11,7 @@ import time
 from contextlib import AbstractContextManager
 from typing import NoReturn
 
+from neat_bridge.conversion.forking import may_have_lost_threads, on_one_thread
 from neat_bridge.conversion.kinds import (
     ConversionKind,
     ConversionPolicy,
@@ -37,9 +38,10 @@ def convert(
     if kind.copies:
         approve(kind, operation, source, target)
     scope = SCOPE.get()
-    if not scope.collectors or scope.policy is ConversionPolicy.AllowSilent:
-        return _UNRECORDED
-    return _Recorded(scope, (kind, operation, source, target))
+    work: AbstractContextManager[None] = _UNRECORDED
+    if scope.collectors and scope.policy is not ConversionPolicy.AllowSilent:
+        work = _Recorded(scope, (kind, operation, source, target))
+    return on_one_thread(work) if kind.copies and may_have_lost_threads() else work
 
 
 def pass_view(operation: str, source: Side, target: Side) -> None:
