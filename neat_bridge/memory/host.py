@@ -134,18 +134,16 @@ def make_cpu_external_storage(
     """Wrap host memory that someone else owns.
 
     Args:
-        data: Any contiguous buffer, or an address. Nothing can check an address: it must stay
-            valid for as long as `holder` lives.
+        data: Any contiguous buffer, or an address: an integer or a ctypes pointer. Nothing can
+            check an address: it must stay valid for as long as `holder` lives.
         size_bytes: The size; by default that of the buffer.
         holder: The object that owns the memory. An address needs one.
         read_only: Refuse writes.
         segments: Named parts, which lie one after another from the start.
     """
-    if isinstance(data, (ctypes.c_void_p, np.integer)):
-        data = int(data) if isinstance(data, np.integer) else data.value or 0
-    if isinstance(data, int) and holder is None:
+    if holder is None and (address := owner.as_address(data)) is not None:
         raise BridgeValueError(
-            f"The pointer {data:#x} has no holder, so nothing would keep its memory alive. "
+            f"The pointer {address:#x} has no holder, so nothing would keep its memory alive. "
             "Pass the object that owns it as holder=."
         )
     array = owner.bytes_of(data, size_bytes)

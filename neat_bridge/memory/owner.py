@@ -7,6 +7,8 @@ the last of them.
 
 from __future__ import annotations
 
+import ctypes
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -84,17 +86,28 @@ def read_only(array: Array) -> Array:
     return view
 
 
+def as_address(data: Any) -> int | None:
+    """Return the address that `data` stands for, or None if it is no pointer.
+
+    A ctypes pointer and a NumPy integer are buffers too, but of the address's own bytes.
+    """
+    if isinstance(data, (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)):
+        return ctypes.cast(data, ctypes.c_void_p).value or 0
+    return int(data) if isinstance(data, (int, np.integer)) else None
+
+
 def bytes_of(data: Any, size_bytes: Any = None) -> Array:
     """Return a contiguous buffer, or `size_bytes` at an address, as a 1-D array of bytes."""
     size = None if size_bytes is None else as_int(size_bytes, "size_bytes", 0)
-    if isinstance(data, int):
-        if size is None or not (0 < data < 1 << 64 or data == size == 0) or size >= 1 << 63:
+    if (address := as_address(data)) is not None:
+        if size is None or not (0 < address < 1 << 64 or address == size == 0) or size >= 1 << 63:
             raise BridgeValueError(
-                f"The pointer is {data:#x}, and size_bytes {size}. Give an address and its size."
+                f"The pointer is {address:#x}, and size_bytes {size}. Give an address and its size."
             )
-        return wrap_pointer(data, size, writable=True, keepalive=None)
+        return wrap_pointer(address, size, writable=True, keepalive=data)
     try:
-        if "O" in memoryview(data).format:
+        # A record's format has the names of its fields between colons.
+        if "O" in re.sub(":[^:]*:", "", memoryview(data).format):
             raise TypeError("it holds Python objects")
         # frombuffer pins an mmap or a SharedMemory, which could otherwise close under the array.
         array = np.frombuffer(data, np.uint8)

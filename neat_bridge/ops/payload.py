@@ -9,7 +9,7 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.host import make_cpu_external_storage, out_of_memory
 from neat_bridge.memory.overlap import overlaps
-from neat_bridge.memory.owner import bytes_of, require_writable
+from neat_bridge.memory.owner import as_address, bytes_of, require_writable
 from neat_bridge.memory.placed import Placed
 from neat_bridge.model.description import Description
 from neat_bridge.model.device import CPU
@@ -56,7 +56,7 @@ def copy_bytes(source: Placed, operation: str) -> bytearray:
 
 def copy_bytes_to(source: Placed, buffer: Any, operation: str) -> None:
     """Write the elements, plane after plane, at the start of a buffer."""
-    if isinstance(buffer, int):
+    if as_address(buffer) is not None:
         raise BridgeValueError(f"dst is {buffer}. Pass a writable buffer, such as a bytearray.")
     memory = require_writable(bytes_of(buffer, source.desc.nbytes), "dst")
     result = _over(memory, source.desc.packed()._replace(device=CPU))

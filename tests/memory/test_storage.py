@@ -66,6 +66,26 @@ def test_a_pointer_lives_as_long_as_anything_made_from_it():
 
 
 @pytest.mark.parametrize(
+    "kind", [ctypes.c_void_p, ctypes.c_char_p, ctypes.POINTER(ctypes.c_float), np.uint64]
+)
+def test_every_kind_of_pointer_stands_for_the_memory_that_it_points_at(kind):
+    block = np.arange(8, dtype=np.uint8)
+    address = block.ctypes.data
+    pointer = kind(address) if kind is np.uint64 else ctypes.cast(address, kind)
+    assert nb.Mapping(pointer, 8).data == block.tobytes()
+    assert nb.TensorBuffer(size_bytes=8, data=pointer).data == address
+    assert nb.make_cpu_external_storage(pointer, 8, block).data == address
+    with pytest.raises(nb.BridgeValueError, match="no holder"):
+        nb.make_cpu_external_storage(pointer, 8)
+    with pytest.raises(nb.BridgeValueError, match="writable buffer"):
+        nb.Tensor.from_numpy(block).copy_payload_bytes_to(pointer)
+
+
+def test_records_serve_as_bytes_whatever_their_fields_are_called():
+    assert nb.make_cpu_external_storage(np.zeros(3, [("Offset", "u4")])).size_bytes == 12
+
+
+@pytest.mark.parametrize(
     "arguments",
     [
         (4096, 4),
@@ -75,6 +95,7 @@ def test_a_pointer_lives_as_long_as_anything_made_from_it():
         ("abc",),
         (noise(4, 4).T,),
         (np.array([None]),),
+        (np.zeros(1, [("a", "u8"), ("b", "O")]),),
     ],
 )
 def test_what_is_no_sound_buffer_is_refused(arguments):
@@ -175,6 +196,7 @@ def test_an_overlapping_out_is_seen_even_if_each_mapping_has_its_own_address(tmp
 
 
 def test_a_large_result_is_reused_only_once_nothing_refers_to_it():
+    gc.collect()  # Another test's large result, freed midway, would become the spare.
     ones, twos = (nb.Tensor.from_numpy(np.broadcast_to(np.uint8(n), 33 << 20)) for n in (1, 2))
     held = ones.clone().to_torch()[:5]
     address = held.data_ptr()
