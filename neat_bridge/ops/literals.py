@@ -20,12 +20,12 @@ from neat_bridge.model.semantic import Semantic, TextSpec
 from neat_bridge.ops.imports import adopt, filled, import_by_copy, placement
 from neat_bridge.ops.views import resolve_shape
 
-_TYPED = (np.ndarray, bytes, bytearray, memoryview, stdlib_array.array)
+_BUFFERS = (bytes, bytearray, memoryview, stdlib_array.array)
 
 
 def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
     """Copy a sequence of numbers into a new tensor."""
-    device, typed = placement(memory), isinstance(data, _TYPED)
+    device, typed = placement(memory), isinstance(data, _BUFFERS) or hasattr(data, "__array__")
     values = _as_numbers(data)
     given = TensorDType.parse(values.dtype)
     wanted = TensorDType.parse(dtype) if dtype is not None else given if typed else _usual(values)
@@ -45,9 +45,11 @@ def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
 
 
 def _as_numbers(data: Any) -> Array:
+    if isinstance(data, np.ndarray):
+        data = numpy_arrays.as_array(data, "from_vector")
     try:
         values = np.asarray(memoryview(data) if isinstance(data, bytes) else data)
-    except (TypeError, ValueError):
+    except (RuntimeError, TypeError, ValueError):
         values = np.array(None)
     if values.dtype.kind not in "biufc":
         raise BridgeTypeError(f"from_vector was given {data!r:.80}. Pass a sequence of numbers.")
@@ -62,13 +64,20 @@ def _usual(values: Array) -> TensorDType:
 
 
 def _fits(values: Array, dtype: TensorDType) -> bool:
-    """Tell whether a cast would at most round: no wrapping, truncation or lost imaginary part."""
+    """Tell whether a cast would at most round: no overflow, truncation or lost imaginary part."""
     if not values.size or np.can_cast(values.dtype, dtype.carrier):
         return True
-    if not dtype.is_integer or values.dtype.kind not in "iu":
-        return bool(np.can_cast(values.dtype, dtype.carrier, "same_kind"))
-    span = np.iinfo(dtype.carrier)
-    return span.min <= int(values.min()) and int(values.max()) <= span.max
+    if dtype.is_integer and values.dtype.kind in "iu":
+        span = np.iinfo(dtype.carrier)
+        return span.min <= int(values.min()) and int(values.max()) <= span.max
+    if not np.can_cast(values.dtype, dtype.carrier, "same_kind"):
+        return False
+    parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
+    ends = [
+        end(part, where=np.isfinite(part), initial=0) for part in parts for end in (np.min, np.max)
+    ]
+    with np.errstate(over="ignore"):
+        return bool(np.isfinite(np.array(ends).astype(dtype.carrier)).all())
 
 
 def from_text(text: Any) -> Placed:

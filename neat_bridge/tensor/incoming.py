@@ -160,8 +160,9 @@ class Incoming(Described):
     ) -> Self:
         """Copy a sequence of numbers into a new tensor of this shape.
 
-        An ndarray, `array.array` or `bytes` keeps its type. Python floats become float32, and
-        Python ints int32, or int64 if they need it. `dtype` chooses another.
+        An array of any library, or `bytes`, keeps its type. Python floats become float32, and
+        Python ints int32, or int64 if they need it. `dtype` chooses another. Values may be
+        rounded; one that the type cannot hold is refused.
         """
         return cls._of(literals.from_vector(data, shape, memory, dtype))
 

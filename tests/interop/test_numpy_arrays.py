@@ -114,6 +114,8 @@ def test_what_is_no_numeric_array_gets_a_remedy(value, message):
         ([1, 2, 3, 2**40], "int64"),
         (b"\1\2\3\4", "uint8"),
         (np.array([1, 2, 3, 4], np.int16), "int16"),
+        (torch.tensor([0.1, 2, 3, 1e300], dtype=torch.float64), "float64"),
+        ([1, 2, np.inf, -np.inf], "float32"),
     ],
 )
 def test_from_vector_copies_and_keeps_every_value(data, dtype):
@@ -132,6 +134,11 @@ def test_from_vector_copies_and_keeps_every_value(data, dtype):
         {"data": [None], "shape": (1,), "dtype": "float32"},
         {"data": [0.5], "shape": (1,), "dtype": "int32"},
         {"data": [[1], [2, 3]], "shape": (3,)},
+        {"data": [-1e300, np.nan], "shape": (2,)},
+        {"data": [70_000], "shape": (1,), "dtype": "float16"},
+        {"data": [1e300j], "shape": (1,), "dtype": "complex64"},
+        {"data": np.ma.array([1, 2], mask=[0, 1]), "shape": (2,)},
+        {"data": torch.ones(2, requires_grad=True), "shape": (2,)},
     ],
 )
 def test_from_vector_refuses_what_does_not_fit(arguments):
