@@ -83,7 +83,7 @@ class Device:
         return isinstance(other, Device) and self.type is other.type and self.id == other.id
 
     def __hash__(self) -> int:
-        return hash((self.type, self.id))
+        return hash(self.name)
 
     def __str__(self) -> str:
         return f"{self.name} (emulated)" if self.emulated else self.name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ class TensorDType(Named):
             )
         return _BY_NAME[name]
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The name that NumPy and torch use."""
         return str(self._value_)
@@ -115,6 +116,7 @@ def keeps_values(source: TensorDType, target: TensorDType) -> bool:
         return source.itemsize == 1
     if source.is_integer and source.itemsize == 8:
         return False  # NumPy calls the cast to float64 safe, though it rounds.
-    # Every type that NumPy lacks is a float that fits float32.
-    as_numpy = source.carrier if source.in_numpy else np.dtype(np.float32)
+    # Of the floats that NumPy lacks, two have float32's exponent, and the rest fit float16.
+    wide = source in (TensorDType.BFloat16, TensorDType.Float8E8M0FNU)
+    as_numpy = source.carrier if source.in_numpy else np.dtype(np.float32 if wide else np.float16)
     return target.in_numpy and bool(np.can_cast(as_numpy, target.carrier))

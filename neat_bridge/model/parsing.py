@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,8 +27,9 @@ class Named(enum.Enum):
     def __eq__(self, other: object) -> bool:
         return self is (_members(type(self)).get(_key(other)) if isinstance(other, str) else other)
 
-    # Members are singletons, and Enum's own hash runs in Python on every cache look-up.
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        # So that a set or a dict of lower-case names finds a member.
+        return hash(self.label)
 
     @classmethod
     def _aliases(cls) -> Mapping[str, str]:
@@ -45,7 +46,7 @@ class Named(enum.Enum):
         names = ", ".join(repr(member.label) for member in cls)
         raise error(f"{value!r} is no {cls.__name__}. Use one of {names}.")
 
-    @property
+    @cached_property
     def label(self) -> str:
         """The lower-case string that stands for this member."""
         name = self.name

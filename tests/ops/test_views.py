@@ -129,3 +129,9 @@ def test_labels_equal_whatever_is_accepted_in_their_place(frame):
     assert tensor.device == torch.device("cpu")
     for label in (tensor.fmt, tensor.layout, tensor.device, tensor.dtype):
         assert label not in ("rgb", "chw", "cuda", "int8", np.int8, None, 1)
+
+
+def test_a_set_of_names_finds_a_label(frame):
+    tensor = nb.Tensor.from_cv_mat(frame).mla()
+    found = {tensor.fmt, tensor.layout, tensor.dtype, tensor.device, tensor.storage.kind}
+    assert found == {"bgr", "hwc", "uint8", "sima_mla:0", "device_handle"}

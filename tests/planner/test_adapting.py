@@ -57,6 +57,14 @@ def test_a_cast_takes_the_smallest_dtype_that_keeps_the_values():
     assert nb.adapt(tensor, Needs(dtypes=["uint8", "int8"])).dtype.label == "uint8"
 
 
+@pytest.mark.parametrize("dtype", [d for d in nb.TensorDType if "float8" in d.label], ids=str)
+def test_a_float8_goes_to_float16_exactly_if_every_value_fits(dtype):
+    every = nb.Tensor.from_numpy(np.arange(256, dtype=np.uint8)).view(dtype)
+    fits = np.array_equal(every.to("float16"), every.to("float32"), equal_nan=True)
+    result = nb.adapt(every, Needs(dtypes=["float32", "float16"]))
+    assert result.dtype.label == ("float16" if fits else "float32")
+
+
 def test_quantised_tiles_are_undone_on_the_way_to_a_float_picture(frame):
     real = nb.Tensor.from_cv_mat(frame).to("float32")
     packed = real.quantize([1, 0.5, 0.25], axis=2, dtype="int16").tessellate((3, 4, 3))
