@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, DeviceError, ReadOnlyError
 from neat_bridge.memory import owner
@@ -135,6 +135,14 @@ class TensorBuffer:
     def map(self, mode: MapMode | str = MapMode.Read) -> Mapping:
         """Map the whole storage."""
         return Mapping(self._access(MapMode.parse(mode)), keepalive=self._holder)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise BridgeTypeError(
+            f"{self!r} is a handle, which cannot be pickled or deep-copied. A Tensor over it can."
+        )
 
     def __repr__(self) -> str:
         return f"<TensorBuffer {self.kind.name}, {self.size_bytes:,} bytes, {self.device}>"

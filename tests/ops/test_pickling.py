@@ -66,3 +66,11 @@ def test_a_newer_version_is_refused_by_number():
     rebuild, (state, data) = nb.Tensor.from_numpy(noise(4)).__reduce_ex__(4)
     with pytest.raises(nb.BridgeValueError, match="version 2"):
         rebuild(state | {"version": 2}, data)
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_a_bare_storage_has_no_stored_form_and_names_the_tensor_that_has(duplicate):
+    for tensor in every_label():
+        assert copy.copy(tensor.storage) is tensor.storage
+        with pytest.raises(nb.BridgeTypeError, match="A Tensor over it"):
+            duplicate(tensor.storage)
