@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -106,5 +107,7 @@ for call in calls:
     except nb.BridgeError as error:
         print(type(error).__name__)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    # OpenBLAS reserves address space for each core, which would count against the cap.
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=env)
     assert done.stdout.split() == ["LimitError"] * 4 + ["OutOfMemoryError"] * 2, done.stderr

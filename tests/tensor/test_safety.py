@@ -6,7 +6,6 @@ import gc
 import inspect
 import mmap
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from support.stored_tensors import every_label
 
 import neat_bridge as nb
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect and /proc")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect and mallinfo")
 
 EDGES = [-1, 0, 2**31, 2**62, 2**63, -(2**63), 2**64, mmap.PAGESIZE, mmap.PAGESIZE - 1]
 numbers = st.integers(0, 6) | st.integers(-70, 70) | st.sampled_from(EDGES)
@@ -162,6 +161,17 @@ def test_a_damaged_pickle_gives_a_sound_tensor_or_a_bridge_error(pickled, data):
     exercise(tensor)
 
 
+def bytes_in_malloc():
+    """Bytes in use, modulo 2**32. Resident size also moves with huge pages and with free lists."""
+
+    class Info(ctypes.Structure):
+        _fields_ = (("fields", ctypes.c_uint32 * 10),)
+
+    fields = ctypes.CFUNCTYPE(Info)(("mallinfo", ctypes.CDLL(None)))().fields
+    mapped, on_the_heap = fields[4], fields[7]
+    return mapped + on_the_heap
+
+
 def test_a_million_hand_offs_with_abandoned_capsules_leak_nothing():
     frame = noise(8, 8, 3)
     brain = nb.Tensor.from_numpy(noise(4, dtype=np.uint16)).view("bfloat16")
@@ -180,13 +190,12 @@ def test_a_million_hand_offs_with_abandoned_capsules_leak_nothing():
 
     def usage():
         gc.collect()
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-        return sys.getrefcount(frame), sys.getallocatedblocks(), resident
+        return sys.getrefcount(frame), sys.getallocatedblocks(), bytes_in_malloc()
 
     hand_off(100)
     before = usage()
     hand_off(10_000)
-    references, objects, resident = np.subtract(usage(), before)
+    references, objects, allocated = np.subtract(usage(), before).astype(np.int32)
     assert references == 0
     assert objects < 1000
-    assert resident < 1_000_000
+    assert allocated < 1_000_000
