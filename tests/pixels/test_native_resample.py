@@ -1,4 +1,5 @@
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -326,6 +327,7 @@ def python(code, **environment):
 
 
 PEAK = """
+import ctypes
 import numpy as np
 from neat_bridge.model.dtype import TensorDType
 from neat_bridge.model.formats import PixelFormat as Fmt
@@ -333,8 +335,12 @@ from neat_bridge.pixels import native
 from neat_bridge.pixels.specs import Axis, Filter, Geometry, Image, Job, Levels
 
 def peak():
-    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    rows = (row.split() for row in open("/proc/self/smaps"))
+    return sum(int(row[1]) for row in rows if row[0] == "Anonymous:")
 
+# One huge page would count for 2 MB.
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 pixels, out = np.ones((2160, 3840, 3), np.uint8), np.ones((3, 640, 640), np.float32)
 chroma = pixels[::2, ::2, 1]
 images = Image(Fmt.BGR, (pixels,)), Image(Fmt.NV12, (pixels[..., 0], chroma, chroma))
@@ -347,12 +353,19 @@ jobs = [
 before = peak()
 native.resample(jobs, levels, 1)
 print(peak() - before)
+before = peak()
+np.ones(3_000_000, np.uint8)
+print(peak() - before)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="reads glibc's heap from /proc")
 def test_no_filter_needs_a_megabyte_of_scratch_for_a_4k_frame():
-    assert int(python(PEAK).stdout) < 1000
+    # VmHWM is an estimate, which varies from run to run. While malloc gives nothing back, the exact
+    # count of pages is the peak.
+    done = python(PEAK, MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 30))
+    kernels, freed_array = map(int, done.stdout.split())
+    assert kernels < 1000 < freed_array
 
 
 def test_the_environment_forces_an_instruction_set_or_says_why_not():

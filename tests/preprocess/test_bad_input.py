@@ -174,10 +174,12 @@ def test_a_strict_policy_refuses_before_anything_is_read_or_written(frame):
 )
 def test_past_the_limits_the_refusal_comes_before_any_allocation(call):
     tracemalloc.start()
-    with pytest.raises(nb.LimitError, match="set_limits"):
-        call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    try:
+        with pytest.raises(nb.LimitError, match="set_limits"):
+            call()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
     assert peak < 1_000_000
 
 

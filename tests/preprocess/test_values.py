@@ -166,7 +166,7 @@ def test_the_colour_space_is_honoured():
 
 @pytest.mark.parametrize("fmt", ["yuv420p", "nv12", "yuvj422p", "yuv444p10le", "rgb24", "bgra"])
 def test_a_pyav_frame_is_read_where_it_lies(fmt):
-    frame = av.VideoFrame.from_ndarray(FRAME, "rgb24").reformat(format=fmt)
+    frame = av.VideoFrame.from_ndarray(FRAME, "rgb24").reformat(format=fmt, threads=1)
     with nb.trace() as log:
         x = nb.Preprocess(nb.Letterbox(64), layout="hwc")(frame)
     assert kinds(log) == ["Convert"]
