@@ -136,6 +136,7 @@ def _of_placed(placed: Placed, fmt: PixelFormat | None) -> Frame:
     # Nothing is mapped before the gate has spoken.
     if not placed.on_host or placed.storage.map_fn:
         return Frame(form, desc, placed)
+    # Half the time of `image_of`, and wider types stay ndarrays, whose strides can be negative.
     if desc.axes == _HWC and desc.shape[2] != 2 and desc.dtype.in_numpy:
         return Frame(form, desc, placed, Image(form.fmt, (placed.array(),)))
     return Frame(form, desc, placed, image_of(placed) if form.dtype is _UINT8 else None)

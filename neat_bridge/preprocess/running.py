@@ -80,6 +80,12 @@ def _run_in_stages(
     return result
 
 
+def approve_pass(frames: Sequence[Frame], target: Description) -> None:
+    """Raise if `run` would be refused, with no tiling and no other device."""
+    approve(_CONVERT, OPERATION, _source(frames), target)
+    _approve_loads(frames)
+
+
 def _source(frames: Sequence[Frame]) -> Side:
     if len(frames) == 1:
         return frames[0].desc

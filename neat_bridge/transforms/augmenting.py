@@ -9,6 +9,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+from neat_bridge.pixels.specs import Filter
 from neat_bridge.transforms.geometry import Moving, Resizing, Size
 from neat_bridge.transforms.picture import BLACK, Levels, Picture
 
@@ -51,6 +52,12 @@ class RandomFlip(Moving):
             picture.flip()
         return True
 
+    def foresee(self, picture: Picture) -> bool:
+        """Mirror, if that can happen."""
+        if self.chance > 0 and not picture.flipped:
+            picture.flip()
+        return True
+
 
 @dataclass(frozen=True, eq=False)
 class RandomCrop(Moving):
@@ -66,7 +73,7 @@ class RandomCrop(Moving):
     fill: Levels
     always_draws_both: bool
 
-    def fold(self, picture: Picture) -> bool:
+    def fold(self, picture: Picture, draws: bool = True) -> bool:
         """Draw, and crop."""
         height, width = self.size
         left, top, right, bottom = self.border
@@ -80,10 +87,14 @@ class RandomCrop(Moving):
         if pad is None or spare_rows < 0 or spare_columns < 0:
             return False
         both = self.always_draws_both and (spare_rows or spare_columns)
-        y = _up_to(spare_rows) if spare_rows or both else 0
-        x = _up_to(spare_columns) if spare_columns or both else 0
+        y = _up_to(spare_rows) if draws and (spare_rows or both) else 0
+        x = _up_to(spare_columns) if draws and (spare_columns or both) else 0
         picture.window(y - top, x - left, height, width, pad)
         return True
+
+    def foresee(self, picture: Picture) -> bool:
+        """Crop at the top left corner."""
+        return self.fold(picture, draws=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +118,12 @@ class RandomResizedCrop(Resizing):
         picture.window(*self._draw(picture.height, picture.width))
         picture.resize(*self.size, rule)
         return True
+
+    def foresee(self, picture: Picture) -> bool:
+        """Resize."""
+        rules = [self.filter_for(picture, self.interpolation)]
+        fits = self._has_fallback(picture.height, picture.width)
+        return fits and _foresee_resize(picture, self.size, rules)
 
     def _draw(self, height: int, width: int) -> tuple[int, int, int, int]:
         number = _real()
@@ -143,7 +160,7 @@ class TimmResizedCrop(Resizing):
 
     def fold(self, picture: Picture) -> bool:
         """Let timm draw, then crop and resize."""
-        rules = [self.filter_for(picture, name) for name in self.choices or (self.interpolation,)]
+        rules = self._rules(picture)
         if None in rules:
             return False
         original: Any = self.original
@@ -155,6 +172,22 @@ class TimmResizedCrop(Resizing):
         picture.window(top, left, max(height, 1), max(width, 1))
         picture.resize(*self.size, rule)
         return True
+
+    def foresee(self, picture: Picture) -> bool:
+        """Resize."""
+        return _foresee_resize(picture, self.size, self._rules(picture))
+
+    def _rules(self, picture: Picture) -> list[Filter | None]:
+        return [self.filter_for(picture, name) for name in self.choices or (self.interpolation,)]
+
+
+def _foresee_resize(picture: Picture, size: Size, rules: list[Any]) -> bool:
+    if None in rules:
+        return False
+    picture.resize(*size, rules[0])
+    # The crop is resized even where the whole picture has the size already.
+    picture.filter = rules[0]
+    return True
 
 
 def _real() -> Any:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.direct import read_frame
+from neat_bridge.transforms.foresight import approve_all, foresee, may_be_refused
 from neat_bridge.transforms.geometry import Resizing
 from neat_bridge.transforms.opening import is_labelled, open_labelled, open_native
 from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.recognising import identify, read_steps
-from neat_bridge.transforms.rendering import as_kind, render
+from neat_bridge.transforms.rendering import approve_render, as_kind, render
 from neat_bridge.transforms.steps import Normalize, Step, ToDtype, ToTensor
-from neat_bridge.transforms.tracking import Track, can_follow, dry_picture, rewinding
+from neat_bridge.transforms.tracking import Track, can_follow, dry_picture
 
 _NO_FRAMES = (type(None), str, os.PathLike)
 _CONTAINERS = (tuple, list, dict)
@@ -35,6 +38,7 @@ class Chain:
                 )
         self._steps = tuple(step for transform in transforms for step in read_steps(transform))
         self._starts = tuple(_worth_a_pass(self._steps[at:]) for at in range(len(self._steps)))
+        self._fusable = tuple(bool(step.takes) for step in self._steps)
         self._threads = threads
         self._kind = _kind_expected(self._steps)
         self._keeps_grey = not any(
@@ -43,7 +47,7 @@ class Chain:
 
     def call(self, inputs: tuple[Any, ...]) -> Any:
         """Transform one image, or a sample of several parts."""
-        if len(inputs) == 1 and type(inputs[0]) not in _CONTAINERS:
+        if len(inputs) == 1 and not isinstance(inputs[0], _CONTAINERS):
             return self._run(inputs[0], None)
         inputs = self._without_frames(inputs)
         if len(inputs) == 1:
@@ -66,57 +70,58 @@ class Chain:
 
     def explain(self) -> list[tuple[int | None, str]]:
         """Return each step beside the number of its pass, or None if it runs as it is."""
-        rows: list[tuple[int | None, str]] = []
-        picture: Picture | None = None
-        kind, holds_floats, passes = self._kind, False, 0
-        with rewinding():
-            for step, starts in zip(self._steps, self._starts, strict=True):
-                if not (picture and _joins(step, picture)):
-                    if picture:
-                        kind, holds_floats = picture.kind, picture.recipe.dtype.is_float
-                    picture = dry_picture(_DRY_SIDE, _DRY_SIDE, kind)
-                    if starts and not holds_floats and _joins(step, picture):
-                        passes += 1
-                    else:
-                        picture = None
-                        if identify(step.original)[1] == "ToPILImage":
-                            kind, holds_floats = Kind.PIL, False
-                rows.append((passes if picture else None, _name(step)))
-        return rows
+        picture = dry_picture(_DRY_SIDE, _DRY_SIDE, self._kind)
+        passes = foresee(self._steps, self._starts, picture, guess=True)
+        numbers = {at: number for number, each in enumerate(passes, 1) for at in each.steps}
+        return [(numbers.get(at), _name(step)) for at, step in enumerate(self._steps)]
+
+    def _approve(self, value: Any, starts: Sequence[bool]) -> None:
+        """Have every pass that can be foreseen approved, before any step runs or draws."""
+        picture: Picture | None
+        if labelled := is_labelled(value):
+            picture = open_labelled(value, self._kind, self._keeps_grey, self._threads)
+        elif (picture := open_native(value, self._threads)) is None:
+            return
+        approve_all(foresee(self._steps, starts, picture, labelled=labelled))
 
     def _run(self, value: Any, track: Track | None) -> Any:
+        # A pass is also the surest way to follow a step.
+        starting = self._fusable if track else self._starts
+        if SCOPE.get() is not DEFAULT_SCOPE and may_be_refused(value):
+            self._approve(value, starting)
         picture: Picture | None = None
         if is_labelled(value):
             # From here on, `value` is what the picture was opened on, if an original can take it.
             picture, value = open_labelled(value, self._kind, self._keeps_grey, self._threads), None
         elif isinstance(value, _NO_FRAMES) and self._steps and self._steps[0].takes:
             read_frame(value, None)
-        for step, starts in zip(self._steps, self._starts, strict=True):
+        for step, starts in zip(self._steps, starting, strict=True):
             if picture is not None:
                 if picture.kind in step.takes and step.fold(picture):
                     continue
                 value = _finish(picture, value, track)
-            # A pass is also the surest way to follow a step.
-            wanted = starts or (track and step.takes)
-            picture = open_native(value, self._threads) if wanted else None
+            picture = open_native(value, self._threads) if starts else None
             if picture is None or not _joins(step, picture):
                 picture = None
                 value = track.run(step, value) if track else step.original(value)
         return value if picture is None else _finish(picture, value, track)
 
-    def _without_frames(self, value: Any) -> Any:
+    def _without_frames(self, sample: Any) -> Any:
         """Replace the labelled frames in a sample, which v2 would pass through untouched."""
-        if type(value) is dict:
-            parts = {key: self._without_frames(item) for key, item in value.items()}
-            return value if all(parts[key] is value[key] for key in value) else parts
-        if type(value) in _CONTAINERS:
-            items = [self._without_frames(item) for item in value]
-            unchanged = all(new is old for new, old in zip(items, value, strict=True))
-            return value if unchanged else type(value)(items)
-        if not is_labelled(value):
-            return value
+        # v2 finds the parts of a sample with this.
+        pytree = sys.modules["torch.utils._pytree"]
+        parts, structure = pytree.tree_flatten(sample)
         kind = Kind.PIL if self._kind is Kind.PIL else Kind.TV_IMAGE
-        return render(open_labelled(value, kind, self._keeps_grey, self._threads))
+        pictures = {
+            at: open_labelled(part, kind, self._keeps_grey, self._threads)
+            for at, part in enumerate(parts)
+            if is_labelled(part)
+        }
+        for picture in pictures.values():
+            approve_render(picture)
+        for at, picture in pictures.items():
+            parts[at] = render(picture)
+        return pytree.tree_unflatten(parts, structure) if pictures else sample
 
 
 def _worth_a_pass(steps: Sequence[Step]) -> bool:
@@ -135,13 +140,8 @@ def _finish(picture: Picture, source: Any, track: Track | None) -> Any:
         track.add(picture)
     if source is None:
         return render(picture)
-    recipe, is_pil = picture.recipe, picture.kind is Kind.PIL
-    unchanged = (
-        not recipe.dtype.is_float
-        and recipe.color is picture.frames[0].form.fmt
-        and picture.is_whole()
-    )
-    if is_pil:
+    unchanged = picture.is_unchanged()
+    if picture.kind is Kind.PIL:
         result = source if unchanged else render(picture)
         # Pillow's own operations carry it over, and later steps read its EXIF or transparency.
         if result is not source:

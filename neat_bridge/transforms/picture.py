@@ -61,8 +61,10 @@ class Picture:
         self.pad: Levels | None = None
         self.flipped = self._vertical_first = False
 
-    def is_whole(self) -> bool:
-        """Tell whether every pixel is still where it was."""
+    def is_unchanged(self) -> bool:
+        """Tell whether every pixel is still where it was, and as it was."""
+        if self.recipe.dtype.is_float or self.recipe.color is not self.frames[0].form.fmt:
+            return False
         kept = self.rows.count == self.rows.length and self.columns.count == self.columns.length
         return kept and self.filter is None and self.pad is None and not self.flipped
 

@@ -24,12 +24,28 @@ _PIL, _ARRAY, _TENSOR, _TV_IMAGE = (frozenset([kind]) for kind in Kind)
 _FUSED_DTYPES = ("uint8", "float32", "float16", "bfloat16")
 _FAMILIES = {
     "torchvision.transforms.transforms": "v1",
+    "torchvision.transforms.autoaugment": "v1",
     "torchvision.transforms._presets": "preset",
     "timm.data.transforms": "timm",
     "timm.data.random_erasing": "timm",
     "torch.nn.modules.container": "torch",
+    "timm.data.auto_augment": "timm",
     __name__: "ours",
 }
+# The libraries' own steps that run as they are. These change only the levels.
+_RECOLOURING = frozenset(
+    {"ColorJitter", "GaussianBlur", "GaussianNoise", "Identity", "JPEG", "Normalize"}
+    | {"RandomAdjustSharpness", "RandomAutocontrast", "RandomChannelPermutation", "RandomEqualize"}
+    | {"RandomErasing", "RandomGrayscale", "RandomInvert", "RandomPhotometricDistort"}
+    | {"RandomPosterize", "RandomSolarize"}
+)
+_STILL = _RECOLOURING | {"ConvertImageDtype", "Grayscale", "ToDtype", "ToPILImage"}
+_SAME_FORM = (
+    _RECOLOURING
+    | {"AugMix", "AugMixAugment", "AutoAugment", "RandAugment", "TrivialAugmentWide"}
+    | {"ElasticTransform", "RandomAffine", "RandomPerspective", "RandomRotation"}
+    | {"RandomHorizontalFlip", "RandomVerticalFlip"}
+)
 
 
 def identify(transform: Any) -> tuple[str, str]:
@@ -41,6 +57,23 @@ def identify(transform: Any) -> tuple[str, str]:
     hooked = state.get("_forward_hooks") or state.get("_forward_pre_hooks")
     patched = any(callable(value) and hasattr(kind, name) for name, value in state.items())
     return "" if hooked or patched else family, kind.__name__
+
+
+def is_still(transform: Any) -> bool:
+    """Tell whether a transform is known to leave every pixel where it is."""
+    return _is_among(transform, _STILL)
+
+
+def keeps_form(transform: Any) -> bool:
+    """Tell whether a transform is known to give the type, size and channels that it is given."""
+    return _is_among(transform, _SAME_FORM)
+
+
+def _is_among(transform: Any, names: frozenset[str]) -> bool:
+    family, name = identify(transform)
+    if family and name in ("RandomApply", "RandomChoice", "RandomOrder", "Compose"):
+        return all(_is_among(item, names) for item in transform.transforms)
+    return bool(family) and name in names and not getattr(transform, "expand", False)
 
 
 def flatten(transform: Any) -> Iterator[Any]:

@@ -12,12 +12,13 @@ from neat_bridge._lazy import require, torch
 from neat_bridge.conversion.gate import approve, convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.model.description import Description
 from neat_bridge.model.device import CPU
 from neat_bridge.model.layout import TensorLayout
-from neat_bridge.preprocess.direct import Recipe, to_torch
+from neat_bridge.preprocess.direct import Frame, Recipe, to_torch
 from neat_bridge.preprocess.frames import OPERATION
 from neat_bridge.preprocess.plans import Plan, batch_description, output
-from neat_bridge.preprocess.running import run
+from neat_bridge.preprocess.running import approve_pass, run
 from neat_bridge.transforms.picture import Kind, Picture
 
 
@@ -46,33 +47,56 @@ def as_kind(tensor: Any, kind: Kind) -> Any:
 
 def stack(pictures: Sequence[Picture]) -> Any:
     """Return every frame of pictures of one size, as an NCHW torch tensor."""
+    return run(pictures[0].recipe, *_stacked(pictures)).tensor(write=True)
+
+
+def approve_render(picture: Picture) -> None:
+    """Raise if `render` would be refused."""
+    form, placement = picture.frames[0].form, picture.placement()
+    if picture.kind is Kind.PIL:
+        desc = output(_pil_recipe(picture), form, placement).desc
+        approve_pass(picture.frames, desc)
+        approve(*_into_pil(desc))
+    elif picture.batch:
+        approve_pass(picture.frames, _stacked([picture])[2])
+    else:
+        approve_pass(picture.frames, output(picture.recipe, form, placement).desc)
+
+
+def _stacked(pictures: Sequence[Picture]) -> tuple[list[Frame], list[Plan], Description]:
     frames = [frame for picture in pictures for frame in picture.frames]
     plans: list[Plan] = []
     for picture in pictures:
         form, placement = picture.frames[0].form, picture.placement()
         levels, desc, _ = output(picture.recipe, form, placement)
         plans += [Plan(placement.geometry, levels, desc, form.dtype)] * len(picture.frames)
-    recipe = pictures[0].recipe
-    target = batch_description(recipe, plans, plans[0].desc)
-    return run(recipe, frames, plans, target).tensor(write=True)
+    return frames, plans, batch_description(pictures[0].recipe, plans, plans[0].desc)
 
 
 def _as_pil(picture: Picture) -> Any:
+    recipe, frame, placement = _pil_recipe(picture), picture.frames[0], picture.placement()
+    desc = output(recipe, frame.form, placement).desc
+    approve(ConversionKind.Convert, OPERATION, frame.desc, desc)
+    gate = convert(*_into_pil(desc))
+    pixels = to_torch(recipe, frame, placement)
+    mode, size = "RGB" if recipe.channels == 3 else "L", (picture.width, picture.height)
+    with gate:
+        return require("PIL.Image").frombytes(mode, size, pixels.cpu().numpy())
+
+
+def _pil_recipe(picture: Picture) -> Recipe:
     if picture.batch:
         raise BridgeValueError(
             f"A batch of {picture.batch[0]} frames reached a step that takes one PIL image. "
             "Pass the frames one at a time."
         )
-    recipe, frame, placement = _interleaved(picture.recipe), picture.frames[0], picture.placement()
-    desc = output(recipe, frame.form, placement).desc
-    # Pillow takes RGB only by copying it. That is approved with the pass, before either runs.
-    approve(ConversionKind.Convert, OPERATION, frame.desc, desc)
+    return _interleaved(picture.recipe)
+
+
+def _into_pil(desc: Description) -> tuple[ConversionKind, str, Description, Description]:
+    """Return the conversion that follows the pass: Pillow takes RGB only by copying it."""
     kind = ConversionKind.Pack if desc.device == CPU else ConversionKind.Transfer
-    gate = convert(kind, OPERATION, desc, desc._replace(device=CPU))
-    pixels = to_torch(recipe, frame, placement)
-    mode, size = "RGB" if recipe.channels == 3 else "L", (picture.width, picture.height)
-    with gate:
-        return require("PIL.Image").frombytes(mode, size, pixels.cpu().numpy())
+    return kind, OPERATION, desc, desc._replace(device=CPU)
 
 
 @functools.lru_cache(maxsize=64)

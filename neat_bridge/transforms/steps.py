@@ -35,6 +35,10 @@ class Step:
         """Add this step to the pass, or return False with nothing changed and no number drawn."""
         return False
 
+    def foresee(self, picture: Picture) -> bool:
+        """Do as `fold` does, and draw nothing: a random step is taken to change the picture."""
+        return self.fold(picture)
+
 
 @dataclass(frozen=True, eq=False)
 class ToTensor(Step):

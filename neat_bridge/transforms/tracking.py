@@ -19,16 +19,8 @@ from neat_bridge.preprocess.direct import meta_of
 from neat_bridge.preprocess.plans import Form
 from neat_bridge.transforms.opening import RGB, plain_recipe
 from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.recognising import identify
+from neat_bridge.transforms.recognising import identify, is_still
 from neat_bridge.transforms.steps import Normalize, Step, ToTensor, in_turn
-
-# The libraries' own transforms that are never fused, and leave every pixel where it is.
-_STILL = frozenset(
-    {"ColorJitter", "GaussianBlur", "GaussianNoise", "Grayscale", "Identity", "JPEG", "Normalize"}
-    | {"RandomAdjustSharpness", "RandomAutocontrast", "RandomChannelPermutation", "RandomEqualize"}
-    | {"RandomErasing", "RandomGrayscale", "RandomInvert", "RandomPhotometricDistort"}
-    | {"RandomPosterize", "RandomSolarize", "ToDtype", "ConvertImageDtype", "ToPILImage"}
-)
 
 
 def meta_of_picture(picture: Picture, mode: str | None = None) -> Meta:
@@ -50,7 +42,7 @@ def dry_picture(height: int, width: int, kind: Kind = Kind.PIL) -> Picture:
 
 
 @contextmanager
-def rewinding() -> Iterator[None]:
+def _rewinding() -> Iterator[None]:
     """Undo the block's draws from torch's generator and from Python's."""
     states = torch.get_rng_state(), random.getstate()
     try:
@@ -62,14 +54,7 @@ def rewinding() -> Iterator[None]:
 
 def can_follow(step: Step) -> bool:
     """Tell whether it is known where the step puts each pixel."""
-    return bool(step.takes) or _is_still(step.original)
-
-
-def _is_still(transform: Any) -> bool:
-    family, name = identify(transform)
-    if family and name in ("RandomApply", "RandomChoice", "RandomOrder", "Compose"):
-        return all(map(_is_still, transform.transforms))
-    return bool(family) and name in _STILL
+    return bool(step.takes) or is_still(step.original)
 
 
 class Track:
@@ -96,7 +81,7 @@ class Track:
             self._extend(replace(meta, mean=mean, std=std, normalize=any(mean) or set(std) != {1}))
             return result
         # The original keeps its random choice to itself, so a dry run makes the same one first.
-        with rewinding():
+        with _rewinding():
             followed = step.fold(dry)
             expected = torch.get_rng_state(), random.getstate()
         result = step.original(value)

@@ -1,4 +1,5 @@
 import random
+from collections import OrderedDict, namedtuple
 
 import av
 import cv2
@@ -93,11 +94,13 @@ def test_a_labelled_batch_gives_a_batch():
         from_torchvision(v1.Compose([v1.ColorJitter(), *FINISH]))(batch)
 
 
-def test_a_labelled_frame_inside_a_sample_is_transformed_with_its_boxes():
+@pytest.mark.parametrize("sample", [dict, OrderedDict, namedtuple("Sample", "image boxes")])
+def test_a_labelled_frame_inside_a_sample_is_transformed_with_its_boxes(sample):
     original = v2.Compose([v2.RandomResizedCrop(32), v2.ToImage()])
     boxes = tv_tensors.BoundingBoxes([[5, 9, 80, 60]], format="XYXY", canvas_size=(75, 101))
-    theirs = seeded(original, {"image": photo(), "boxes": boxes})[0]
-    ours = seeded(from_torchvision(original), {"image": as_bgr_frame(photo()), "boxes": boxes})[0]
+    theirs = seeded(original, sample(image=photo(), boxes=boxes))[0]
+    ours = seeded(from_torchvision(original), sample(image=as_bgr_frame(photo()), boxes=boxes))[0]
+    assert type(ours) is sample
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 

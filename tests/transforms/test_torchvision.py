@@ -187,7 +187,7 @@ def test_nearest_on_tensors_breaks_ties_as_torch_does(mode):
 @pytest.mark.parametrize("batch", [(1,), (3,), (2, 2)])
 def test_a_batch_shares_one_random_crop_and_one_pass(batch):
     original = for_tensors(v2.RandomResizedCrop(32), v2.RandomHorizontalFlip())
-    images = torch.randint(0, 256, (*batch, 3, 50, 70), dtype=torch.uint8)
+    images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (*batch, 3, 50, 70), "u1"))
     for seed in range(4):
         assert_same(from_torchvision(original), original, images, levels=2, seed=seed)
     assert passes(from_torchvision(original), images) == 1
