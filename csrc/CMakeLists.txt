@@ -4,7 +4,8 @@ find_package(Threads REQUIRED)
 
 add_library(neat_kernels STATIC
   blend_pass.cpp convert.cpp copy.cpp float_pass.cpp isa.cpp pillow_pass.cpp pool.cpp resample.cpp
-  rows.cpp taps.cpp writer.cpp scalar/filters.cpp scalar/formats.cpp scalar/levels.cpp)
+  rows.cpp streaming.cpp taps.cpp writer.cpp
+  scalar/filters.cpp scalar/formats.cpp scalar/levels.cpp)
 target_compile_features(neat_kernels PUBLIC cxx_std_17)
 target_link_libraries(neat_kernels PUBLIC Threads::Threads)
 set_target_properties(neat_kernels PROPERTIES

@@ -240,7 +240,8 @@ void resample_jobs(int isa, const nb::list& given, const Levels& levels, int thr
         jobs.push_back({source, as_geometry(fields[2], source, out), out});
     }
     WithoutGil released;
-    resample(stages, jobs.data(), jobs.size(), levels, threads);
+    resample(stages, jobs.data(), jobs.size(), levels, threads,
+             worth_streaming(jobs.data(), jobs.size(), levels));
 }
 
 void convert_image(int isa, const Format& from, nb::handle source_planes, const Format& to,

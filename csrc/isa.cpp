@@ -10,8 +10,8 @@
     Stages {                                                                                       \
         #isa, isa::blend_packed, isa::blend_plane, isa::blend_yuv, isa::fixed_rows,                \
             isa::fixed_columns, isa::float_rows, isa::float_columns, isa::widen, isa::widen_words, \
-            isa::mix, isa::narrow, isa::fill, isa::decode, isa::weigh, isa::swizzle, isa::pick,    \
-            isa::merge,                                                                            \
+            isa::mix, isa::narrow, isa::fill, isa::stream, isa::fence, isa::decode, isa::weigh,    \
+            isa::swizzle, isa::pick, isa::merge,                                                   \
     }
 
 namespace neat {

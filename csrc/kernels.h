@@ -6,8 +6,10 @@
 
 namespace neat {
 
+// With `streams`, planar output is written past the caches. The values are the same.
 void resample(const Stages& stages, const Job* jobs, size_t count, const Levels& levels,
-              int threads);
+              int threads, bool streams);
+bool worth_streaming(const Job* jobs, size_t count, const Levels& levels);
 
 // The target has the source's size, and is 8-bit colour, grey or 4:2:0 YUV.
 void convert(const Stages& stages, const Image& source, const Image& target);

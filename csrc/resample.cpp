@@ -38,7 +38,8 @@ void compute(const Pass& pass) {
 }
 
 // Does one band's share of the computed rows, and of the padding above and below them.
-void run_band(const Stages& stages, Job job, const Levels& levels, int band, int bands) {
+void run_band(const Stages& stages, Job job, const Levels& levels, bool streams, int band,
+              int bands) {
     if (job.out.height == 0 || job.out.width == 0) return;
     Axis& rows = job.geometry.rows;
     if (rows.count == 0 || job.geometry.columns.count == 0) rows.count = rows.offset = 0;
@@ -49,7 +50,7 @@ void run_band(const Stages& stages, Job job, const Levels& levels, int band, int
     rows.first += skipped;
     rows.offset += skipped;
 
-    Writer writer(stages, job, levels);
+    Writer writer(stages, job, levels, streams);
     writer.pad_rows(share(above, band), share(above, band + 1));
     if (rows.count > 0) compute({stages, job, levels, writer});
     writer.pad_rows(end + share(below, band), end + share(below, band + 1));
@@ -66,7 +67,7 @@ double pixels_touched(const Job& job) {
 }  // namespace
 
 void resample(const Stages& stages, const Job* jobs, size_t count, const Levels& levels,
-              int threads) {
+              int threads, bool streams) {
     if (count == 0) return;
     double pixels = 0;
     int tallest = 0;
@@ -80,7 +81,7 @@ void resample(const Stages& stages, const Job* jobs, size_t count, const Levels&
     const size_t tasks = threads == 1 ? 1 : std::min(4 * threads, worthwhile);
     const int bands = std::clamp(int((tasks + count - 1) / count), 1, tallest / kRowsPerBand + 1);
     parallel_for(count * bands, threads, [&](size_t task) {
-        run_band(stages, jobs[task / bands], levels, int(task % bands), bands);
+        run_band(stages, jobs[task / bands], levels, streams, int(task % bands), bands);
     });
 }
 

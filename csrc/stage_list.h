@@ -13,6 +13,8 @@ std::remove_pointer_t<decltype(Stages::widen_words)> widen_words;
 std::remove_pointer_t<decltype(Stages::mix)> mix;
 std::remove_pointer_t<decltype(Stages::narrow)> narrow;
 std::remove_pointer_t<decltype(Stages::fill)> fill;
+std::remove_pointer_t<decltype(Stages::stream)> stream;
+std::remove_pointer_t<decltype(Stages::fence)> fence;
 std::remove_pointer_t<decltype(Stages::decode)> decode;
 std::remove_pointer_t<decltype(Stages::weigh)> weigh;
 std::remove_pointer_t<decltype(Stages::swizzle)> swizzle;

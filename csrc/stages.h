@@ -132,6 +132,9 @@ struct Stages {
     void (*mix)(const float* const* rows, const float* weights, int count, const FloatRow& out);
     void (*narrow)(const float* row, Type, int count, uint8_t* out);
     void (*fill)(const uint8_t* pattern, size_t bytes, uint8_t* out);
+    // Copies past the caches, within exact bounds. Other threads see the bytes after a `fence`.
+    void (*stream)(const uint8_t* row, size_t bytes, uint8_t* out);
+    void (*fence)();
 
     void (*decode)(const uint8_t* luma, const uint8_t* a, const uint8_t* b, const Decoder&,
                    int count, uint8_t* out);

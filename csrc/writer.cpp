@@ -13,7 +13,7 @@ bool holds_aligned_floats(const Plane& plane) {
 
 }  // namespace
 
-Writer::Writer(const Stages& stages, const Job& job, const Levels& levels)
+Writer::Writer(const Stages& stages, const Job& job, const Levels& levels, bool streams)
     : stages_(stages),
       job_(job),
       levels_(levels),
@@ -25,17 +25,27 @@ Writer::Writer(const Stages& stages, const Job& job, const Levels& levels)
     planar_ = planes_[0].step == size_;
     interleaved_ = levels.channels == 3 && planes_[0].step == 3 * size_ &&
                    planes_[1].data - planes_[0].data == size_;
-    direct_ = planar_ && levels.type == Type::Float32;
+    streams_ = streams && planar_;
+    direct_ = planar_ && !streams_ && levels.type == Type::Float32;
     uint8_t pixel[3 * sizeof(float)];
     for (int c = 0; c < levels.channels; ++c) {
         direct_ = direct_ && holds_aligned_floats(planes_[c]);
         const float value = levels.pad[c] * levels.gain[c] + levels.bias[c];
         scalar::narrow(&value, levels.type, 1, pixel + c * size_);
         scalar::move(pixel + c * size_, 0, size_, kPattern / size_, patterns_[c], size_);
+        if (streams_) {
+            const size_t bytes = size_t(job.out.width) * size_;
+            paddings_[c] = Buffer<uint8_t>(bytes);
+            stages.fill(patterns_[c], bytes, paddings_[c].data());
+        }
     }
     if (interleaved_)
         for (int at = 0; at < kPattern; at += 3 * size_)
             std::memcpy(patterns_[0] + at, pixel, 3 * size_);
+}
+
+Writer::~Writer() {
+    if (streams_) stages_.fence();
 }
 
 void Writer::expect(Lanes lanes) {
@@ -43,7 +53,7 @@ void Writer::expect(Lanes lanes) {
     const bool swapped = !grey_out && (lanes == Lanes::Bgr) != levels_.blue_first;
     mixed_ = grey_in != grey_out;
     if (mixed_ || !direct_) floats_ = Buffer<float>(6 * pitch_);
-    if (!planar_) narrowed_ = Buffer<uint8_t>(3 * pitch_ * size_);
+    if (!planar_ || streams_) narrowed_ = Buffer<uint8_t>(3 * pitch_ * size_);
     for (int k = 0; k < 6 && floats_.data(); ++k) rows_[k] = {&floats_[k * pitch_], 1, 0};
     for (int c = 0; c < levels_.channels; ++c) {
         channels_[c] = &rows_[mixed_ ? 3 + c : swapped ? 2 - c : c];
@@ -73,14 +83,16 @@ void Writer::end_row() {
 
 void Writer::store(int y) {
     const uint8_t* rows[3];
+    const bool in_place = planar_ && !streams_;
     for (int c = 0; c < levels_.channels; ++c) {
         uint8_t* target = planes_[c].at(y, offset_);
         rows[c] = reinterpret_cast<const uint8_t*>(channels_[c]->data);
-        if (planar_ || levels_.type != Type::Float32) {
-            uint8_t* narrowed = planar_ ? target : &narrowed_[c * pitch_ * size_];
+        if (in_place || levels_.type != Type::Float32) {
+            uint8_t* narrowed = in_place ? target : &narrowed_[c * pitch_ * size_];
             stages_.narrow(channels_[c]->data, levels_.type, count_, narrowed);
             rows[c] = narrowed;
         }
+        if (streams_) stages_.stream(rows[c], size_t(count_) * size_, target);
         if (!planar_ && !interleaved_)
             scalar::move(rows[c], size_, size_, count_, target, planes_[c].step);
     }
@@ -93,14 +105,16 @@ void Writer::pad(int y, int begin, int end) {
     if (interleaved_) return stages_.fill(patterns_[0], 3 * bytes, planes_[0].at(y, begin));
     for (int c = 0; c < levels_.channels; ++c) {
         uint8_t* target = planes_[c].at(y, begin);
-        if (planar_) stages_.fill(patterns_[c], bytes, target);
+        if (streams_) stages_.stream(paddings_[c].data(), bytes, target);
+        else if (planar_) stages_.fill(patterns_[c], bytes, target);
         else scalar::move(patterns_[c], 0, size_, end - begin, target, planes_[c].step);
     }
 }
 
 void Writer::pad_rows(int begin, int end) {
     const size_t bytes = size_t(job_.out.width) * size_ * (interleaved_ ? 3 : 1);
-    if (begin < end && (planar_ || interleaved_) && planes_[0].row_stride == ptrdiff_t(bytes)) {
+    const bool tight = (planar_ || interleaved_) && planes_[0].row_stride == ptrdiff_t(bytes);
+    if (begin < end && tight && !streams_) {
         for (int c = 0; c < (interleaved_ ? 1 : levels_.channels); ++c)
             stages_.fill(patterns_[c], bytes * (end - begin), planes_[c].at(begin, 0));
     } else {

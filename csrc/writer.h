@@ -11,8 +11,9 @@ public:
     // What the rows that a pass computes hold.
     enum class Lanes { Grey, Rgb, Bgr };
 
-    Writer(const Stages& stages, const Job& job, const Levels& levels);
+    Writer(const Stages& stages, const Job& job, const Levels& levels, bool streams);
     Writer(const Writer&) = delete;
+    ~Writer();
 
     // Call once, before the first row.
     void expect(Lanes lanes);
@@ -34,7 +35,7 @@ private:
     const Plane* planes_;
     int count_, offset_, size_;
     size_t pitch_;
-    bool planar_, interleaved_, direct_;
+    bool planar_, interleaved_, streams_, direct_;
     bool mixed_ = false;  // whether lanes are weighed into each channel, to or from grey
     int y_ = 0;
     float weights_[3] = {};
@@ -42,6 +43,7 @@ private:
     FloatRow rows_[6] = {};       // the lanes, then the channels if those are mixed
     Buffer<float> floats_;
     Buffer<uint8_t> narrowed_;
+    Buffer<uint8_t> paddings_[3];  // to stream from: a whole row of each channel's pattern
     uint8_t patterns_[3][kPattern];  // one per channel, or the first for whole pixels
 };
 

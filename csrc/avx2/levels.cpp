@@ -94,4 +94,18 @@ void fill(const uint8_t* pattern, size_t bytes, uint8_t* out) {
     std::memcpy(out, pattern, bytes);
 }
 
+// Whole cache lines only: part of one would cost a read after all.
+void stream(const uint8_t* row, size_t bytes, uint8_t* out) {
+    size_t at = (0 - reinterpret_cast<uintptr_t>(out)) % 64;
+    if (at > bytes) at = bytes;
+    std::memcpy(out, row, at);
+    for (; at + 64 <= bytes; at += 64) {
+        _mm256_stream_si256(reinterpret_cast<Ints*>(out + at), load(row + at));
+        _mm256_stream_si256(reinterpret_cast<Ints*>(out + at + 32), load(row + at + 32));
+    }
+    std::memcpy(out + at, row + at, bytes - at);
+}
+
+void fence() { _mm_sfence(); }
+
 }  // namespace neat::avx2

@@ -75,4 +75,8 @@ void narrow(const float* row, Type type, int count, uint8_t* out) {
 // Compilers turn the scalar stage's fixed-size copies into vector stores.
 void fill(const uint8_t* pattern, size_t bytes, uint8_t* out) { scalar::fill(pattern, bytes, out); }
 
+void stream(const uint8_t* row, size_t bytes, uint8_t* out) { scalar::stream(row, bytes, out); }
+
+void fence() {}
+
 }  // namespace neat::neon

@@ -75,4 +75,8 @@ void fill(const uint8_t* pattern, size_t bytes, uint8_t* out) {
     std::memcpy(out, pattern, bytes);
 }
 
+void stream(const uint8_t* row, size_t bytes, uint8_t* out) { std::memcpy(out, row, bytes); }
+
+void fence() {}
+
 }  // namespace neat::scalar

@@ -176,16 +176,16 @@ void check_resample(Random& random) {
         random, std::array{job.out.height, job.out.width, levels.channels}, item, Array::Target);
     for (int c = 0; c < levels.channels; ++c) job.out.planes[c] = out.plane(c);
 
-    const auto run = [&](const Stages& stages, int threads) {
+    const auto run = [&](const Stages& stages, int threads, bool streams) {
         return outcome(random, targets, item, stages.name,
-                       [&] { resample(stages, &job, 1, levels, threads); });
+                       [&] { resample(stages, &job, 1, levels, threads, streams); });
     };
     const Filter filter = job.geometry.filter;
     const bool exact = filter != Filter::CvCubic && filter != Filter::CvArea &&
                        !(job.source.encoding.yuv && filter == Filter::CvLinear);
-    const Bytes expected = run(*instruction_set(0), 1);
+    const Bytes expected = run(*instruction_set(0), 1, false);
     for (int isa = 1; const Stages* stages = instruction_set(isa); ++isa) {
-        const Bytes result = run(*stages, random.between(1, 4));
+        const Bytes result = run(*stages, random.between(1, 4), seed % 3 == 0);
         expect(exact ? result == expected : close(result, expected, levels.type), stages->name,
                "resample differs");
     }

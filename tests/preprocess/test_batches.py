@@ -37,6 +37,18 @@ def test_a_mixed_batch_is_its_frames_one_by_one_in_one_row(layout):
         assert item.meta == alone.meta
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_batch_too_large_for_the_cache_is_its_frames_one_by_one(dtype):
+    pre = nb.Preprocess(nb.Letterbox((601, 611)), fmt="rgb", dtype=dtype, threads=2)
+    frames = [FRAME, FRAME.swapaxes(0, 1)]
+    # Rows start at various places in a cache line, and the last column is not the batch's to write.
+    wider = np.full((12, 3, 601, 612), 7, dtype)
+    pre.batch(frames * 6, out=wider[..., :-1])
+    assert (wider[..., -1] == 7).all()
+    for first, frame in enumerate(frames):
+        assert (wider[first::2, ..., :-1] == pre(frame).to_numpy()).all()
+
+
 @pytest.mark.parametrize(
     "wrap", [np.asarray, torch.from_numpy, lambda x: nb.Tensor.from_numpy(x, layout="nhwc")]
 )
