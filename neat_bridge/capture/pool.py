@@ -28,7 +28,7 @@ class BufferPool:
                 pass  # Left over from before the frames changed size.
         except IndexError:
             block = aligned_bytes(size)
-        return owner.guarded(block.reshape(shape), None, lambda: free.append(block))
+        return owner.lent(block.reshape(shape), free)
 
     def close(self) -> None:
         """Free the spares. Buffers on loan stay valid, and are freed with the last of them."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ def _reusable_bytes(size: int) -> Array:
     if block.size != size:
         del block
         block = aligned_bytes(size)
-    return owner.guarded(block, None, partial(_spare.append, block))
+    return owner.lent(block, _spare)
 
 
 class OwnedBuffer(TensorBuffer):

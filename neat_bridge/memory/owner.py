@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import ctypes
 import re
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,23 +27,42 @@ _NOWHERE = np.zeros(1, np.uint8)
 
 
 class _Owner:
-    def __init__(
-        self,
-        interface: dict[str, Any],
-        pin: Array | None = None,
-        keepalive: object = None,
-        release: Callable[[], object] | None = None,
-    ) -> None:
+    """Has no finaliser, since Python discards a Ctrl-C that lands in one."""
+
+    def __init__(self, interface: dict[str, Any], pin: Array | None, keepalive: object) -> None:
         self.__array_interface__ = interface
         self._pin = pin
         self._keepalive = keepalive
-        self._release = release
+
+
+class _Releaser(_Owner):
+    release: Callable[[], object] | None = None
 
     def __del__(self) -> None:
         # The pin goes first, or `release` could not close the buffer that it pins.
         self._pin = None
-        if self._release is not None:
-            self._release()
+        if self.release is not None:
+            self.release()
+
+
+class _Borrower(_Owner):
+    """Each has a finaliser of its own, which can be a builtin and so out of a Ctrl-C's reach."""
+
+    __slots__ = ("__del__",)
+    __del__: Callable[[], object]
+
+
+def _owned(
+    interface: dict[str, Any],
+    pin: Array | None,
+    keepalive: object = None,
+    release: Callable[[], object] | None = None,
+) -> Array:
+    if release is None:
+        return np.asarray(_Owner(interface, pin, keepalive))
+    owner = _Releaser(interface, pin, keepalive)
+    owner.release = release
+    return np.asarray(owner)
 
 
 def address_of(array: Array) -> int:
@@ -63,12 +84,19 @@ def wrap_pointer(
     """
     pointer = (address or address_of(_NOWHERE), not writable)
     interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": pointer}
-    return np.asarray(_Owner(interface, None, keepalive, release))
+    return _owned(interface, None, keepalive, release)
 
 
 def guarded(array: Array, keepalive: object, release: Callable[[], object] | None = None) -> Array:
     """Return the same memory as an array with an owner, as `wrap_pointer` does."""
-    return np.asarray(_Owner(array.__array_interface__, array, keepalive, release))
+    return _owned(array.__array_interface__, array, keepalive, release)
+
+
+def lent(block: Array, spares: deque[Array]) -> Array:
+    """Return the same memory. `block` joins `spares` when nothing refers to it any more."""
+    owner = _Borrower(block.__array_interface__, block, None)
+    owner.__del__ = partial(spares.append, block)
+    return np.asarray(owner)
 
 
 def force_writable(array: Array) -> Array:
@@ -76,7 +104,7 @@ def force_writable(array: Array) -> Array:
     if array.flags.writeable:
         return array
     interface = array.__array_interface__ | {"data": (address_of(array), False)}
-    return np.asarray(_Owner(interface, array))
+    return _owned(interface, array)
 
 
 def read_only(array: Array) -> Array:

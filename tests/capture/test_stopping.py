@@ -40,6 +40,18 @@ def test_break_without_a_with_block_closes(clip, backend, prefetch, leftovers):
         iter(capture)
 
 
+def test_a_dying_frame_runs_no_python_in_which_a_ctrl_c_would_be_lost(clip, backend):
+    calls = []
+    with nb.Capture(clip, backend, prefetch=0) as capture:
+        frames = [next(capture) for _ in range(3)]
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+        try:
+            del frames[0]
+        finally:
+            sys.setprofile(None)
+    assert calls == []
+
+
 def test_inside_a_with_block_a_second_loop_goes_on(clip, backend):
     with nb.Capture(clip, backend) as capture:
         for _ in capture:
