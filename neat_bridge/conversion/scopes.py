@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from functools import reduce
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
 from neat_bridge.model.parsing import as_instance, as_int
+
+_Given = TypeVar("_Given")
 
 
 class Scope(NamedTuple):
@@ -33,26 +35,29 @@ def _changed(scope: Scope, change: Change) -> Scope:
     return change(scope)._replace(changes=(*scope.changes, change))
 
 
-@contextmanager
-def _entered(change: Change) -> Iterator[None]:
-    outside = SCOPE.get()
-    SCOPE.set(inside := _changed(outside, change))
-    try:
-        yield
-    finally:
-        if (current := SCOPE.get()) is not inside:
-            # A block in a generator can end out of turn, or in another task.
-            others = (other for other in current.changes if other is not change)
-            outside = reduce(_changed, others, DEFAULT_SCOPE)
-        SCOPE.set(outside)
+class Block(ContextDecorator, Generic[_Given]):
+    """A `with` block or a decorator. It can be entered again, on any thread."""
+
+    def __init__(self, change: Change, given: _Given) -> None:
+        self._change, self._given = change, given
+
+    def __enter__(self) -> _Given:
+        SCOPE.set(_changed(SCOPE.get(), self._change))
+        return self._given
+
+    def __exit__(self, *exception: object) -> None:
+        # A block in a generator can end out of turn, or in a task that never entered it.
+        newest_first = list(reversed(SCOPE.get().changes))
+        if self._change in newest_first:
+            newest_first.remove(self._change)
+            SCOPE.set(reduce(_changed, reversed(newest_first), DEFAULT_SCOPE))
 
 
-@contextmanager
 def policy(
     policy: ConversionPolicy | str,
     allow: Iterable[ConversionKind | str] | ConversionKind | str = (),
     max_bytes: int | None = None,
-) -> Iterator[None]:
+) -> Block[None]:
     """Set the conversion policy for a `with` block. The innermost policy wins whole.
 
     Args:
@@ -65,12 +70,10 @@ def policy(
     rule = ConversionPolicy.parse(policy)
     allowed = frozenset(map(ConversionKind.parse, as_instance(kinds, Iterable, "allow")))
     cap = None if max_bytes is None else as_int(max_bytes, "max_bytes", 0)
-    with _entered(lambda scope: scope._replace(policy=rule, allow=allowed, max_bytes=cap)):
-        yield
+    return Block(lambda scope: scope._replace(policy=rule, allow=allowed, max_bytes=cap), None)
 
 
-@contextmanager
-def trace(collector: ConversionTraceCollector | None = None) -> Iterator[ConversionTraceCollector]:
+def trace(collector: ConversionTraceCollector | None = None) -> Block[ConversionTraceCollector]:
     """Record the conversions of a `with` block in `collector`, or in a new one.
 
     Traces nest, and an entry reaches every open one.
@@ -82,13 +85,10 @@ def trace(collector: ConversionTraceCollector | None = None) -> Iterator[Convers
         others = (open_log for open_log in scope.collectors if open_log is not log)
         return scope._replace(collectors=(*others, log))
 
-    with _entered(opened):
-        yield log
+    return Block(opened, log)
 
 
-@contextmanager
-def stage(label: str) -> Iterator[None]:
+def stage(label: str) -> Block[None]:
     """Put `label` before the name of every conversion in a `with` block."""
     as_instance(label, str, "A stage")
-    with _entered(lambda scope: scope._replace(stages=(*scope.stages, label))):
-        yield
+    return Block(lambda scope: scope._replace(stages=(*scope.stages, label)), None)

@@ -192,6 +192,20 @@ def staged_frames():
         yield
 
 
+def test_a_kept_block_can_be_entered_again_and_can_decorate(frame):
+    strict, decode, tracing = nb.policy("strict"), nb.stage("decode"), nb.trace()
+    for _ in range(2):
+        with tracing as log, strict, nb.policy("allow_with_trace"), decode:
+            with strict, decode, pytest.raises(nb.ConversionError):
+                frame.clone()
+            frame.clone()
+    assert [entry.stage.count("decode") for entry in log.refused + log.traces] == [2, 2, 1, 1]
+    with pytest.raises(nb.ConversionError):
+        strict(frame.clone)()
+    with records("Pack"):
+        frame.clone()
+
+
 def test_a_generator_that_outlives_a_block_does_not_bring_it_back(frame):
     def run():
         frames = staged_frames()
