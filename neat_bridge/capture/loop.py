@@ -20,6 +20,7 @@ from neat_bridge.tensor import Tensor
 Backend = Literal["opencv", "av"]
 # FFmpeg's decoders gain nothing from more, and some refuse more.
 _MOST_THREADS = 16
+_SPARE_THREADS = 2
 
 
 class Capture:
@@ -41,7 +42,8 @@ class Capture:
         latest: Give the newest frame each time and drop those before it, so that a slow consumer
             does not fall behind a live source.
         timeout: Seconds to wait for a stream to open or to give a frame; None waits for ever.
-        threads: The decoder's threads. By default the cores available, or 1 in a DataLoader worker.
+        threads: The decoder's threads. By default the cores available, and two more for a file;
+            1 in a DataLoader worker.
 
     Raises:
         SourceError: The source cannot be opened. Messages name it with any password hidden.
@@ -65,15 +67,16 @@ class Capture:
             )
         if timeout is not None and (timeout := as_finite(timeout, "timeout")) <= 0:
             raise BridgeValueError(f"timeout is {timeout:g}. Pass seconds above 0, or None.")
-        threads = default_threads() if threads is None else as_int(threads, "threads", 1)
-        self._reader = self._open(source, timeout, min(threads, _MOST_THREADS))
+        threads = None if threads is None else as_int(threads, "threads", 1)
+        self._reader = self._open(source, timeout, threads)
         self._feed: Reader | Prefetcher = self._reader
         self._process = os.getpid()
         self._closer = weakref.finalize(self, _close, self._feed, self._process)
         self._entered = self._ended = False
 
-    def _open(self, given: Any, timeout: float | None, threads: int) -> Reader:
+    def _open(self, given: Any, timeout: float | None, threads: int | None) -> Reader:
         source = parse_source(given)
+        threads = min(threads or decoder_threads(source.kind), _MOST_THREADS)
         if self._backend == "opencv":
             return OpenCvReader(source, timeout, threads)
         if source.kind is Kind.Opened:
@@ -176,6 +179,16 @@ def parse_backend(value: Any) -> Backend:
     if not isinstance(value, str) or value not in ("opencv", "av"):
         raise BridgeValueError(f"backend is {value!r}. Use 'opencv' or 'av'.")
     return "av" if value == "av" else "opencv"
+
+
+def decoder_threads(kind: Kind) -> int:
+    """Return how many threads decode by default.
+
+    Spare ones work while the others wait for a reference frame. But each holds a frame back, which
+    would delay a live source.
+    """
+    cores = default_threads()
+    return cores + _SPARE_THREADS if cores > 1 and kind is Kind.File else cores
 
 
 def _close(feed: Reader | Prefetcher, process: int) -> None:
