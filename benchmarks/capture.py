@@ -20,6 +20,8 @@ from torchvision.transforms import v2
 import neat_bridge as nb
 from benchmarks import harness, letterbox_peers
 from benchmarks.harness import Table
+from neat_bridge.capture.loop import decoder_threads
+from neat_bridge.capture.source import Kind
 from neat_bridge.preprocess.threads import default_threads
 
 CLIP_FRAMES = 180
@@ -60,17 +62,21 @@ def _drain(items: Iterable[Any], step: Callable[[Any], object] = id) -> None:
         step(item)
 
 
-def _read_with_opencv(path: str) -> Iterator[np.ndarray]:
-    capture = cv2.VideoCapture(path)
+def _read_with_opencv(path: str, *settings: int) -> Iterator[np.ndarray]:
+    capture = cv2.VideoCapture(path, cv2.CAP_ANY, settings)
     while (frame := capture.read()[1]) is not None:
         yield frame
     capture.release()
 
 
+def _read_only(path: str) -> None:
+    _drain(_read_with_opencv(path, cv2.CAP_PROP_N_THREADS, decoder_threads(Kind.File)))
+
+
 def _decode_only(path: str) -> None:
     with av.open(path) as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.thread_type, stream.thread_count = "AUTO", decoder_threads(Kind.File)
         _drain(container.decode(stream))
 
 
@@ -99,16 +105,19 @@ def video(folder: Path) -> Table:
     contenders = baselines | {
         '`Capture(backend="opencv")`, `Preprocess`': ours("opencv"),
         '`Capture(backend="av")`, `Preprocess`': ours("av"),
+        "Ceiling: `cv2.VideoCapture` reading alone": _read_only,
         "Ceiling: PyAV decoding alone": _decode_only,
     }
-    times = harness.race(contenders, [path], rounds=5)
+    times = harness.race(contenders, [path], rounds=11)
     best = min(times[name] for name in baselines)
     return Table(
         "A 1080p H.264 file to model input",
         f"{CLIP_FRAMES} frames at {megabits:.1f} Mb/s (the shipped clip, enlarged, with grain "
         "added), each letterboxed to a 640x640 float32 RGB CHW torch tensor. Opening the file is "
-        f"included. Every decoder may use all {cores} cores. Medians of 5 interleaved passes; the "
-        "ratio is to the faster of the two usual rows. The target is 1.5x.",
+        f"included. All {cores} cores are in use: the usual code leaves the decoder's threads to "
+        f"OpenCV, and the other rows take `Capture`'s default, {decoder_threads(Kind.File)}. "
+        "`cv2.VideoCapture` converts every frame to BGR as it reads. Medians of 11 interleaved "
+        "passes; the ratio is to the faster of the two usual rows. The target is 1.5x.",
         ["loop", "frames/s", "ratio"],
         [[name, f"{CLIP_FRAMES * 1e6 / t:.0f}", f"{best / t:.2f}x"] for name, t in times.items()],
     )

@@ -258,8 +258,9 @@ def run() -> list[Table]:
         comparison(
             "A letterbox batch on two threads",
             f"`batch` letterboxes {FRAMES} BGR frames into a kept output. Times are per frame, and "
-            "the floor is that of one thread. The target is 1.7x. One thread is already at the "
-            "floor, so a second adds only what more the memory can give.",
+            "the floor is that of one thread with ordinary stores. The kernel can beat it, since "
+            "it writes an output of this size past the caches. The target is 1.7x; both threads "
+            "wait on the same memory.",
             batch,
             "two threads",
             {"against one thread": ("one thread",)},
