@@ -6,6 +6,8 @@ ARGS ?=
 BIN := $(VENV)/bin
 # Python compiles a module when it is first imported, and most of torch's never are.
 INSTALL := $(BIN)/python -m pip install --no-compile --quiet
+# Many containers set this, and every process would then compile torch anew.
+unexport PYTHONDONTWRITEBYTECODE
 NATIVE := CMakeLists.txt $(shell find csrc neat_bridge -name '*.cpp' -o -name '*.h' -o -name '*.txt')
 
 .PHONY: help demo test bench lint docs clean
