@@ -116,6 +116,7 @@ def _users_part(entry: TracebackType | None) -> TracebackType | None:
         if owner(frame.f_code.co_filename) != AUDITOR and frame.f_globals is not vars(runpy):
             entries.append(entry)
         entry = entry.tb_next
+    # Relinked, since an entry with no line number, such as a loop's jump, cannot be built anew.
     for kept in reversed(entries):
-        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+        kept.tb_next, entry = entry, kept
     return entry

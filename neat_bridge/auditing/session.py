@@ -31,7 +31,7 @@ def audit(
         A context manager that gives an `AuditLog`.
     """
     caller = sys._getframe(1)
-    site = Site(caller.f_code.co_filename, caller.f_lineno)
+    site = Site(caller.f_code.co_filename, caller.f_lineno or 0)
     home = home_of(site.file)
     return audit_into(AuditLog(max_entries), as_int(min_bytes, "min_bytes", 0), home, site)
 

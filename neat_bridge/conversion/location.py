@@ -19,6 +19,6 @@ def caller_location() -> str:
         module = str(frame.f_globals.get("__name__"))
         # The command line is a user of the library like any other.
         if module.partition(".")[0] not in _GO_BETWEENS or module.startswith("neat_bridge.cli"):
-            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+            return f"{frame.f_code.co_filename}:{frame.f_lineno or 0}"
         frame = frame.f_back
     return ""

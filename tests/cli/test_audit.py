@@ -44,6 +44,24 @@ def test_a_script_runs_as_under_python_and_then_gets_its_report(run, program, en
     assert report.splitlines()[1].split()[:3] == ["job.py:3", "100.0", "kB"]
 
 
+def test_ctrl_c_on_an_instruction_with_no_line_gets_its_report(run):
+    # The jump back to the top of a loop can be one. Here no instruction of the function has a line.
+    ending = """
+def stop():
+    frame.astype('f4')
+    import neat_bridge as nb
+    nb.Tensor.from_numpy(frame).clone()
+    raise KeyboardInterrupt
+stop.__code__ = stop.__code__.replace(co_linetable=b'\\xf8' * (len(stop.__code__.co_code) // 2))
+stop()
+"""
+    done = run(COPY + ending, "job.py")
+    errors, report = done.stderr.split("\nneat-bridge audit\n")
+    assert (done.returncode, errors.splitlines()[-1]) == (130, "KeyboardInterrupt")
+    assert all(word in report for word in ("frame.copy()", "astype", "clone"))
+    assert "None" not in report
+
+
 def test_a_script_stopped_by_ctrl_c_gets_its_report(tmp_path):
     # The first hundred turns get the earlier copy summed, wherever the signal then lands.
     loop = """
