@@ -33,7 +33,7 @@ nav:
       - concepts/tensors.md
       - concepts/conversions.md
       - concepts/views-and-copies.md
-      - concepts/meanings.md
+      - concepts/semantics.md
       - concepts/kernels.md
       - concepts/architecture.md
   - Reference:

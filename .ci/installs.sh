@@ -65,7 +65,7 @@ check_oldest() {
     # What is ignored needs torchvision throughout, or in a way that the plugin cannot see.
     # torch 2.13 is no oracle for quantisation: it rounds ties otherwise than later releases.
     PYTHONPATH="$root/.ci" env/bin/pytest -q -rfEs -p no:cacheprovider -p without_peers \
-        --deselect tests/ops/test_meanings.py::test_quantize_and_dequantize_have_torchs_values \
+        --deselect tests/ops/test_semantics.py::test_quantize_and_dequantize_have_torchs_values \
         --ignore="$root"/tests/{docs,transforms,cli/test_run_presets.py} "$root/tests"
 }
 

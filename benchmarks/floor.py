@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from neat_bridge.pixels.fallback.taps import taps_of
 from neat_bridge.pixels.specs import Geometry
-from neat_bridge.pixels.twin.taps import taps_of
 
 _SOURCE = """
 #include <stdint.h>

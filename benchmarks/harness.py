@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neat_bridge.cli.run.measuring import settle_allocator
+from neat_bridge.cli.run.timing import settle_allocator
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PAGE = DOCS / "benchmarks.md"

@@ -2,8 +2,8 @@
 
 import typing as _typing
 
+from neat_bridge import _pickle_paths, operands, samples, transforms
 from neat_bridge import collate as _collate
-from neat_bridge import operands, samples, transforms
 from neat_bridge.auditing import AuditFinding, AuditLine, AuditLog, audit, load_ipython_extension
 from neat_bridge.capture import Capture
 from neat_bridge.conversion.collector import ConversionTraceCollector
@@ -34,18 +34,18 @@ from neat_bridge.errors import (
     ReadOnlyError,
     SourceError,
 )
-from neat_bridge.memory.backends import DeviceBackend, bind_device
+from neat_bridge.memory.devices import DeviceBackend, bind_device
 from neat_bridge.memory.host import make_cpu_external_storage, make_cpu_owned_storage
 from neat_bridge.memory.mapping import MapMode, Mapping
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.model.description import Plane, Segment
-from neat_bridge.model.device import Device, DeviceType, TensorMemory
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat, PlaneRole
-from neat_bridge.model.layout import TensorAxisSemantic, TensorLayout
-from neat_bridge.model.limits import Limits, get_limits, set_limits
-from neat_bridge.model.meta import PreprocessRuntimeMeta
-from neat_bridge.model.semantic import (
+from neat_bridge.metadata.description import Plane, Segment
+from neat_bridge.metadata.device import Device, DeviceType, TensorMemory
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat, PlaneRole
+from neat_bridge.metadata.layout import TensorAxisSemantic, TensorLayout
+from neat_bridge.metadata.limits import Limits, get_limits, set_limits
+from neat_bridge.metadata.meta import PreprocessRuntimeMeta
+from neat_bridge.metadata.semantic import (
     AudioSpec,
     ByteFormat,
     ByteStreamSpec,
@@ -59,8 +59,8 @@ from neat_bridge.model.semantic import (
     TextSpec,
     TokensSpec,
 )
+from neat_bridge.ops.cv_mat import CvMatView
 from neat_bridge.ops.mappings import I420Mapped, I420View, Nv12Mapped, Nv12View
-from neat_bridge.ops.mats import CvMatView
 from neat_bridge.planner import AdapterStep, TensorConstraint, adapt, plan
 from neat_bridge.preprocess import (
     CenterCrop,
@@ -186,3 +186,4 @@ __all__ = [
 ]
 
 _collate.register()
+_pickle_paths.install(__name__, operands.__name__, transforms.__name__)

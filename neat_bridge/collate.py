@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from neat_bridge._lazy import torch, when_imported
-from neat_bridge.model.meta import PreprocessRuntimeMeta
-from neat_bridge.model.parsing import as_instance
+from neat_bridge.metadata.meta import PreprocessRuntimeMeta
+from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.ops.stacking import stack
 from neat_bridge.tensor import Tensor
 

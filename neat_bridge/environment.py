@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 
-from neat_bridge.pixels.dispatch import kernel_name
+from neat_bridge.pixels.backends import kernel_name
 
 __version__ = "0.1.0"
 

@@ -5,13 +5,15 @@ import enum
 import importlib
 import json
 import pickle
+import pickletools
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.public_values import FRAME, VALUES, public_names, signatures, traced
+from support.public_values import FRAME, PACKAGES, VALUES, public_names, signatures, traced
 
 import neat_bridge as nb
 from neat_bridge.operands import TensorComponentOperand, TensorOperand
@@ -87,6 +89,30 @@ def test_a_stored_pickle_opens_as_the_same_value(name, data, monkeypatch):
         kind, *members = loaded
         assert kind is resolve(name)
         assert all(member is kind[member.name] for member in members)
+
+
+def test_an_old_pickle_opens_in_a_process_that_has_imported_nothing():
+    (data,) = (case.values[1] for case in STORED if case.id == "release-3f501a4-QuantSpec")
+    assert b"neat_bridge.model.semantic" in data
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).scales)"
+    assert subprocess.check_output([sys.executable, "-c", code], input=data) == b"(0.1, 0.2, 0.3)\n"
+
+
+# These two hold values that have no public name: the emulation, and the origin of a finding.
+@pytest.mark.parametrize("name", sorted(VALUES.keys() - {"DeviceBackend", "AuditLog"}))
+def test_a_new_pickle_names_only_public_paths(name):
+    value = VALUES[name]()
+    strings = (str(argument) for _, argument, _ in pickletools.genops(pickle.dumps(value, 4)))
+    paths = {text for text in strings if text.startswith("neat_bridge")}
+    assert paths <= {package.__name__ for package in PACKAGES}
+    assert paths
+    for protocol in range(2, pickle.HIGHEST_PROTOCOL + 1):
+        assert type(pickle.loads(pickle.dumps(value, protocol))) is type(value)
+
+
+def test_a_public_class_has_type_hints_under_its_public_path():
+    assert nb.Plane.__module__ == "neat_bridge"
+    assert typing.get_type_hints(nb.Plane)["shape"] == tuple[int, ...]
 
 
 NAMES = [dotted for dotted, _, name in public_names() if name not in ("operands", "transforms")]

@@ -10,7 +10,7 @@ from neat_bridge.auditing.findings import AuditFinding, AuditLine
 from neat_bridge.auditing.table import Summary
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.parsing import as_instance, as_int, check_version
+from neat_bridge.metadata.parsing import as_instance, as_int, check_version
 
 VERSION = 1
 

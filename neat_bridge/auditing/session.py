@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from neat_bridge.auditing.findings import Site
 from neat_bridge.auditing.frames import home_of
 from neat_bridge.auditing.log import DEFAULT_MAX_ENTRIES, AuditLog
-from neat_bridge.model.parsing import as_int
+from neat_bridge.metadata.parsing import as_int
 
 DEFAULT_MIN_BYTES = 16_000
 

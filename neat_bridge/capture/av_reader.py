@@ -17,8 +17,8 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.interop import pyav
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.labelling import describe
-from neat_bridge.ops import imports, rewriting
+from neat_bridge.metadata.labels import describe
+from neat_bridge.ops import casts, imports
 
 
 class AvReader(Reader):
@@ -119,7 +119,7 @@ class AvReader(Reader):
         except ExchangeError:
             wrapped = _through_swscale(frame, self._threads)
         if not turn.keeps_format(wrapped.desc):
-            wrapped = rewriting.to_format(wrapped, "rgb")
+            wrapped = casts.to_format(wrapped, "rgb")
         seconds = None if frame.time is None else frame.time - self._start
         desc = turn.apply(wrapped.desc) if any(turn) else wrapped.desc
         upright = wrapped.viewed(desc._replace(timestamp=seconds))

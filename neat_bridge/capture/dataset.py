@@ -19,7 +19,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from neat_bridge.capture.loop import Backend, Capture, parse_backend
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
-from neat_bridge.model.parsing import as_int, check_version
+from neat_bridge.metadata.parsing import as_int, check_version
 from neat_bridge.tensor import Tensor
 
 _PICKLE_VERSION = 1
@@ -52,6 +52,9 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
     Attributes:
         videos: The videos, as a tuple of strings.
     """
+
+    # Loaded on first use, which is after `_pickle_paths` has given the others their public path.
+    __module__ = "neat_bridge"
 
     def __init__(
         self,

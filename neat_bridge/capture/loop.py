@@ -13,7 +13,7 @@ from neat_bridge.capture.prefetcher import Prefetcher
 from neat_bridge.capture.reader import Reader
 from neat_bridge.capture.source import Kind, parse_source
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.parsing import as_finite, as_int
+from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.threads import default_threads
 from neat_bridge.tensor import Tensor
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
-from neat_bridge.model.parsing import as_int
+from neat_bridge.metadata.parsing import as_int
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 # Not the "%20d" of a name with escaped spaces.

@@ -6,8 +6,8 @@ import struct
 from dataclasses import replace
 from typing import NamedTuple
 
-from neat_bridge.model.description import Description
-from neat_bridge.model.strides import Ints, tidy_strides
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.strides import Ints, tidy_strides
 
 
 class Turn(NamedTuple):

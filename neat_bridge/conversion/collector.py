@@ -11,7 +11,7 @@ from neat_bridge.conversion import report, serial
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
 from neat_bridge.errors import SourceError
-from neat_bridge.model.parsing import as_instance, as_int
+from neat_bridge.metadata.parsing import as_instance, as_int
 
 # One lock for every collector, so that a forked child can replace it: the thread that held it
 # at the fork does not exist there.

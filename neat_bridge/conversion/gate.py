@@ -22,8 +22,8 @@ from neat_bridge.conversion.location import caller_location
 from neat_bridge.conversion.report import format_bytes
 from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE, Scope
 from neat_bridge.errors import ConversionError, CopyRequiredError
-from neat_bridge.model.description import Description
-from neat_bridge.model.limits import check_limit
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.limits import check_limit
 
 Side = Description | str
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from neat_bridge.model.parsing import Named, as_int, settle
+from neat_bridge.metadata.parsing import Named, as_int, settle
 
 
 class ConversionKind(Named):

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
-from neat_bridge.model.parsing import as_instance, as_int
+from neat_bridge.metadata.parsing import as_instance, as_int
 
 _Given = TypeVar("_Given")
 

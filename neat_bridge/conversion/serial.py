@@ -9,7 +9,7 @@ from typing import Any
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.parsing import as_instance, as_ints, check_version
+from neat_bridge.metadata.parsing import as_instance, as_ints, check_version
 
 FORMAT = "neat_bridge.trace"
 VERSION = 1

@@ -15,7 +15,7 @@ from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeTypeError, ExchangeError
 from neat_bridge.interop import capsules, numpy_arrays, torch_tensors
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.device import CPU, Device, DeviceType
+from neat_bridge.metadata.device import CPU, Device, DeviceType
 
 HOST = (1, 0)
 EXTENSION_DEVICE = 12

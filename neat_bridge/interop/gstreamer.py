@@ -28,8 +28,8 @@ from neat_bridge.memory import owner
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.formats import PixelFormat, parse_color_space
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.formats import PixelFormat, parse_color_space
 
 _F = PixelFormat
 FORMATS = {

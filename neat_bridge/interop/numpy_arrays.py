@@ -12,12 +12,12 @@ from neat_bridge.errors import BridgeTypeError
 from neat_bridge.memory.host import ArrayBuffer
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import TensorLayout
-from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.strides import Ints, extent
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import TensorLayout
+from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.strides import Ints, extent
 
 FAILED_READ = "cv2.imread and VideoCapture.read give None when a read fails: check the source."
 

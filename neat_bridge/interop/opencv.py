@@ -11,14 +11,14 @@ from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.interop.numpy_arrays import describe_array
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description, Plane
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat, PlaneRole
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import H, TensorLayout, W
-from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.semantic import NO_MEANING
-from neat_bridge.model.strides import Ints, is_packed, packed_strides
+from neat_bridge.metadata.description import Description, Plane
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat, PlaneRole
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import H, TensorLayout, W
+from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.semantic import NO_MEANING
+from neat_bridge.metadata.strides import Ints, is_packed, packed_strides
 
 _BY_CHANNELS = {1: PixelFormat.GRAY8, 3: PixelFormat.BGR, 4: PixelFormat.BGRA}
 # The types that OpenCV 4 and 5 both keep as they are. Both narrow 64-bit integers.

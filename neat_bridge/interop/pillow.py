@@ -14,10 +14,10 @@ from neat_bridge.interop.raw_video import RawFormat, describe_frame
 from neat_bridge.memory import owner
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.limits import cached_within_limits
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.limits import cached_within_limits
 
 _pil_image: Any = LazyModule("PIL.Image")
 

@@ -14,9 +14,9 @@ from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
-from neat_bridge.model.description import Plane
-from neat_bridge.model.formats import PixelFormat, PlaneRole
-from neat_bridge.model.labelling import describe
+from neat_bridge.metadata.description import Plane
+from neat_bridge.metadata.formats import PixelFormat, PlaneRole
+from neat_bridge.metadata.labels import describe
 
 
 def wrap_arrays(arrays: Sequence[Array]) -> list[Placed]:

@@ -17,7 +17,7 @@ from neat_bridge.memory import owner
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import TensorBuffer
-from neat_bridge.model.formats import PixelFormat, parse_color_space
+from neat_bridge.metadata.formats import PixelFormat, parse_color_space
 
 _F = PixelFormat
 FORMATS = {

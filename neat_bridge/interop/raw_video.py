@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from neat_bridge.model.description import Description, Plane
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat, PlaneRole
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.strides import Ints, extent
+from neat_bridge.metadata.description import Description, Plane
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat, PlaneRole
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.strides import Ints, extent
 
 
 class RawFormat(NamedTuple):

@@ -8,13 +8,13 @@ from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeTypeError, ExchangeError
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU, Device
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import TensorLayout
-from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.strides import Ints, extent
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU, Device
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import TensorLayout
+from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.strides import Ints, extent
 
 
 def is_lazy(tensor: Any) -> bool:

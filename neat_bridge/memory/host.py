@@ -14,10 +14,10 @@ from neat_bridge.memory import owner
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.model.description import Description, Segment
-from neat_bridge.model.limits import check_limit
-from neat_bridge.model.parsing import as_int
-from neat_bridge.model.strides import extent
+from neat_bridge.metadata.description import Description, Segment
+from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.parsing import as_int
+from neat_bridge.metadata.strides import extent
 
 # A cache line. JAX silently copies data that is aligned to less.
 ALIGNMENT = 64

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.memory.owner import Array, bytes_of, guarded
-from neat_bridge.model.parsing import Named
+from neat_bridge.metadata.parsing import Named
 
 
 class MapMode(Named):

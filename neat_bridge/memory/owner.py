@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, ReadOnlyError
-from neat_bridge.model.parsing import as_int
+from neat_bridge.metadata.parsing import as_int
 
 Array = NDArray[Any]
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeValueError, ReadOnlyError
-from neat_bridge.memory.backends import allocate_storage
+from neat_bridge.memory.devices import allocate_storage
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.owner import Array, force_writable
 from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
-from neat_bridge.model.description import Description, Plane
-from neat_bridge.model.device import CPU, DeviceType
-from neat_bridge.model.strides import extent
+from neat_bridge.metadata.description import Description, Plane
+from neat_bridge.metadata.device import CPU, DeviceType
+from neat_bridge.metadata.strides import extent
 
 _HOST = DeviceType.CPU
 

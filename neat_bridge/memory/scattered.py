@@ -6,7 +6,7 @@ from neat_bridge.errors import ExchangeError
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.model.description import Segment
+from neat_bridge.metadata.description import Segment
 
 
 class ScatteredBuffer(TensorBuffer):

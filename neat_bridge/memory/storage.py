@@ -9,9 +9,9 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError, DeviceError, R
 from neat_bridge.memory import owner
 from neat_bridge.memory.mapping import MapMode, Mapping, take_bytes
 from neat_bridge.memory.owner import Array
-from neat_bridge.model.description import Description, Segment
-from neat_bridge.model.device import CPU, Device, DeviceType
-from neat_bridge.model.parsing import Named, as_instance, as_int
+from neat_bridge.metadata.description import Description, Segment
+from neat_bridge.metadata.device import CPU, Device, DeviceType
+from neat_bridge.metadata.parsing import Named, as_instance, as_int
 
 
 class StorageKind(Named):

@@ -9,9 +9,9 @@ from neat_bridge.errors import DeviceError, OutOfMemoryError
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU, Device
-from neat_bridge.model.dtype import TensorDType
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU, Device
+from neat_bridge.metadata.dtype import TensorDType
 
 
 class TorchBuffer(TensorBuffer):

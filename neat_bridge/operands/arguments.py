@@ -7,7 +7,7 @@ from typing import Any
 
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.host import ALIGNMENT
-from neat_bridge.model.parsing import Named, as_int, settle
+from neat_bridge.metadata.parsing import Named, as_int, settle
 from neat_bridge.operands.names import c_identifier
 from neat_bridge.operands.structured import ArgumentFormat, ElementType, StructuredType
 

@@ -11,9 +11,9 @@ import math
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.description import Description
-from neat_bridge.model.parsing import Named, as_int, as_ints
-from neat_bridge.model.strides import Ints
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.parsing import Named, as_int, as_ints
+from neat_bridge.metadata.strides import Ints
 
 tensor_component_index_max_count = 4
 """The most dimensions that one code can fold."""

@@ -13,7 +13,7 @@ from neat_bridge.conversion.scopes import SCOPE
 from neat_bridge.errors import BridgeError, BridgeTypeError, BridgeValueError
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.parsing import check_version
+from neat_bridge.metadata.parsing import check_version
 from neat_bridge.operands import declaration
 from neat_bridge.operands.components import TensorComponentBitmask, decode_component, value_of
 from neat_bridge.operands.library import address_in, check_signature, load

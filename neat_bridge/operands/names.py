@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.parsing import as_instance
+from neat_bridge.metadata.parsing import as_instance
 
 # The keywords of C and C++, since a declaration serves both, and three common macros.
 _TAKEN = """

@@ -17,12 +17,12 @@ from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.memory.torch_storage import TorchBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU
-from neat_bridge.model.dtype import TensorDType, keeps_values
-from neat_bridge.model.limits import check_limit
-from neat_bridge.model.parsing import as_int
-from neat_bridge.model.strides import extent, overlaps_itself, tidy_strides
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.dtype import TensorDType, keeps_values
+from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.parsing import as_int
+from neat_bridge.metadata.strides import extent, overlaps_itself, tidy_strides
 from neat_bridge.operands.arguments import Argument
 from neat_bridge.operands.scalars import encoder_for
 from neat_bridge.operands.structured import ArgumentFormat
@@ -31,7 +31,7 @@ from neat_bridge.operands.wrapping import first_address, glance, placed_of
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step
 from neat_bridge.planner import TensorConstraint
-from neat_bridge.planner.adapting import steps_for
+from neat_bridge.planner.adapters import steps_for
 from neat_bridge.tensor import Tensor
 
 # What C receives (None if a copy must come first), the object that keeps it valid, and the

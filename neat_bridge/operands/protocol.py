@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.parsing import as_instance, check_version, settle
+from neat_bridge.metadata.parsing import as_instance, check_version, settle
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument, Setting
 from neat_bridge.operands.kernel import Kernel

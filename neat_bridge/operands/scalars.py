@@ -12,8 +12,8 @@ import numpy as np
 
 from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.parsing import as_int
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.parsing import as_int
 from neat_bridge.operands.structured import ElementType
 
 _NIBBLE_RANGES = {ElementType.u4: (0, 15), ElementType.s4: (-8, 7)}

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.limits import check_limit
-from neat_bridge.model.parsing import Named, as_int, settle
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.parsing import Named, as_int, settle
 
 
 class ElementType(Named):

@@ -9,10 +9,10 @@ from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.memory.storage import StorageKind
-from neat_bridge.model.device import Device
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.layout import TensorLayout
-from neat_bridge.model.parsing import as_instance, as_int, settle
+from neat_bridge.metadata.device import Device
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.layout import TensorLayout
+from neat_bridge.metadata.parsing import as_instance, as_int, settle
 from neat_bridge.operands import tiles
 from neat_bridge.operands.components import (
     DIMENSIONS,

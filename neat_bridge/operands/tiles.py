@@ -14,12 +14,12 @@ from neat_bridge.errors import BridgeIndexError, BridgeValueError
 from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.layout import H, N, W
-from neat_bridge.model.parsing import Named, as_ints, settle
-from neat_bridge.model.semantic import Semantic
-from neat_bridge.model.strides import Ints, overlaps_itself
-from neat_bridge.model.validation import validate
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.layout import H, N, W
+from neat_bridge.metadata.parsing import Named, as_ints, settle
+from neat_bridge.metadata.semantic import Semantic
+from neat_bridge.metadata.strides import Ints, overlaps_itself
+from neat_bridge.metadata.validation import validate
 from neat_bridge.operands.wrapping import same_elements
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.selection import indexed
@@ -212,7 +212,7 @@ def _repeated(values: Placed, shape: Ints) -> Placed:
 
 
 def _padded(inside: Description, spans: list[Span]) -> Semantic:
-    """Return the meanings that survive padding. YUV formats pair pixels, and are dropped."""
+    """Return the semantics that survive padding. YUV formats pair pixels, and are dropped."""
     padded = {axis for axis, span in enumerate(spans) if span.is_padded}
     pixels = inside.axes and all(inside.axes[axis] in (N, H, W) for axis in padded)
     old = inside.semantic

@@ -10,12 +10,12 @@ import numpy as np
 from neat_bridge._lazy import torch
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.strides import blocks, extent
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.strides import blocks, extent
 from neat_bridge.ops.selection import indexed
 from neat_bridge.ops.steps import Step, run
-from neat_bridge.pixels import dispatch
+from neat_bridge.pixels import backends
 
 # Elements in a block that is worked on through temporaries: small enough to stay in cache.
 BLOCK = 1 << 16
@@ -61,7 +61,7 @@ def copy_into(result: Placed, source: Placed) -> Placed:
         if target.on_torch_device or part.on_torch_device:
             target.tensor(write=True).copy_(readable_tensor(part))
         else:
-            dispatch.copy(target.array(write=True), part.array())
+            backends.copy(target.array(write=True), part.array())
     return result
 
 

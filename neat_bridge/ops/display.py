@@ -14,7 +14,7 @@ from neat_bridge.errors import BridgeError
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
-from neat_bridge.ops.picture import SIDE_OF_MANY, Pictures, pictures_of
+from neat_bridge.ops.thumbnails import SIDE_OF_MANY, Pictures, pictures_of
 
 _CELL = "text-align:left;padding:1px 10px 1px 0;border:0;vertical-align:top"
 

@@ -13,9 +13,9 @@ from neat_bridge.errors import BridgeValueError, ExchangeError
 from neat_bridge.interop import dlpack, numpy_arrays
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.device import CPU
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.parsing import as_copy
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.parsing import as_copy
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step, run
 from neat_bridge.ops.transfers import cast_and_transfer_steps, transfer_steps

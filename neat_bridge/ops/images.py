@@ -9,10 +9,10 @@ from typing import Any
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.layout import C, H, TensorLayout, W
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.layout import C, H, TensorLayout, W
 from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.ops.selection import arranged, indexed, require_picture
 from neat_bridge.pixels.specs import Image

@@ -16,16 +16,16 @@ from neat_bridge.interop import dlpack, numpy_arrays, opencv, planes, torch_tens
 from neat_bridge.interop.numpy_arrays import place
 from neat_bridge.interop.opencv import describe_mat
 from neat_bridge.memory import owner
-from neat_bridge.memory.backends import resolve_device
+from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.host import ArrayBuffer
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import Device, TensorMemory
-from neat_bridge.model.formats import PixelFormat, parse_color_space
-from neat_bridge.model.labelling import describe, relabelled
-from neat_bridge.model.parsing import as_copy
-from neat_bridge.model.strides import packed_strides
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import Device, TensorMemory
+from neat_bridge.metadata.formats import PixelFormat, parse_color_space
+from neat_bridge.metadata.labels import describe, relabelled
+from neat_bridge.metadata.parsing import as_copy
+from neat_bridge.metadata.strides import packed_strides
 from neat_bridge.ops.copying import pack
 from neat_bridge.ops.steps import run
 from neat_bridge.ops.transfers import transfer_steps

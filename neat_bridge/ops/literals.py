@@ -13,10 +13,10 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.labelling import describe, relabelled
-from neat_bridge.model.parsing import as_instance
-from neat_bridge.model.semantic import Semantic, TextSpec
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.labels import describe, relabelled
+from neat_bridge.metadata.parsing import as_instance
+from neat_bridge.metadata.semantic import Semantic, TextSpec
 from neat_bridge.ops.imports import adopt, filled, import_by_copy, placement
 from neat_bridge.ops.views import resolve_shape
 

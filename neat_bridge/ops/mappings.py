@@ -12,7 +12,7 @@ from neat_bridge.memory.mapping import MapMode, Mapping
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
-from neat_bridge.model.formats import PixelFormat
+from neat_bridge.metadata.formats import PixelFormat
 
 
 @dataclass(frozen=True)

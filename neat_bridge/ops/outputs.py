@@ -12,8 +12,8 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop import numpy_arrays, torch_tensors
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
-from neat_bridge.model.strides import overlaps_itself
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.strides import overlaps_itself
 
 
 def wrap_out(out: Any) -> Placed:

@@ -11,9 +11,9 @@ from neat_bridge.memory.host import make_cpu_external_storage, out_of_memory
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.owner import as_address, bytes_of, require_writable
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU
-from neat_bridge.model.formats import PixelFormat
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.ops.copying import BLOCK, copy_into
 from neat_bridge.ops.steps import Step, Work, run
 from neat_bridge.ops.transfers import transfer_steps

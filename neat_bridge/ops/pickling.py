@@ -8,13 +8,13 @@ from typing import Any
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.memory.backends import resolve_device
+from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.host import make_cpu_external_storage
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer, from_torch_storage
-from neat_bridge.model.device import CPU
-from neat_bridge.model.plain import from_state, to_state
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.serialization import from_state, to_state
 from neat_bridge.ops.copying import clone
 from neat_bridge.ops.imports import adopt
 from neat_bridge.ops.payload import copy_bytes

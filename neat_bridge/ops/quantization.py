@@ -11,10 +11,10 @@ from neat_bridge._lazy import torch
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.semantic import QuantSpec
-from neat_bridge.model.validation import validate
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.semantic import QuantSpec
+from neat_bridge.metadata.validation import validate
 from neat_bridge.ops.copying import pieces
 from neat_bridge.ops.steps import Step, run
 
@@ -22,7 +22,7 @@ _INTEGERS = (TensorDType.Int8, TensorDType.UInt8, TensorDType.Int16)
 
 
 def quantize(source: Placed, scale: Any, zero_point: Any, axis: Any, dtype: Any) -> Placed:
-    """Turn real values into integers, and label them with the way back."""
+    """Turn real values into integers, and label them with their scale and zero point."""
     desc, dtype, spec = source.desc, TensorDType.parse(dtype), _as_spec(scale, zero_point, axis)
     if dtype not in _INTEGERS or not desc.dtype.is_float:
         raise BridgeValueError(

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from neat_bridge.errors import BridgeIndexError, BridgeTypeError, BridgeValueError
-from neat_bridge.model.description import Description, remembered
-from neat_bridge.model.layout import UNLABELLED, Axes, C, H, N, W, spell, tidy_axes
-from neat_bridge.model.limits import check_limit
-from neat_bridge.model.strides import Ints, tidy_strides
-from neat_bridge.ops.carrying import Pick, through_view
+from neat_bridge.metadata.description import Description, remembered
+from neat_bridge.metadata.layout import UNLABELLED, Axes, C, H, N, W, spell, tidy_axes
+from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.strides import Ints, tidy_strides
+from neat_bridge.ops.propagation import Pick, through_view
 
 
 def selected(desc: Description, picks: list[Pick], fixed: dict[int, int]) -> Description:

@@ -9,8 +9,8 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.memory.torch_storage import allocate_shared
-from neat_bridge.model.device import CPU
-from neat_bridge.model.labelling import describe
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.labels import describe
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.selection import indexed
 

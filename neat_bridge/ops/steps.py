@@ -8,7 +8,7 @@ from typing import NamedTuple
 from neat_bridge.conversion.gate import approve, convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
+from neat_bridge.metadata.description import Description
 
 Work = Callable[[Placed, Description], Placed]
 

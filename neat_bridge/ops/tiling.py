@@ -15,11 +15,11 @@ from typing import Any
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.layout import UNLABELLED, N, tidy_axes
-from neat_bridge.model.semantic import TessSpec
-from neat_bridge.model.strides import Ints, packed_strides, tidy_strides
-from neat_bridge.model.validation import validate
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.layout import UNLABELLED, N, tidy_axes
+from neat_bridge.metadata.semantic import TessSpec
+from neat_bridge.metadata.strides import Ints, packed_strides, tidy_strides
+from neat_bridge.metadata.validation import validate
 from neat_bridge.ops.copying import copy_into, pack_step
 from neat_bridge.ops.steps import Step, result_of, run
 
@@ -47,7 +47,7 @@ def tessellate_step(desc: Description, slice_shape: Any, operation: str = "tesse
 
 
 def detessellate_steps(desc: Description, operation: str = "detessellate") -> list[Step]:
-    """Decide the way back to the shape and labels from before the tiling."""
+    """Decide the return to the shape and labels from before the tiling."""
     if desc.semantic.tess is None:
         raise BridgeValueError(f"{desc} is not tiled. There is nothing to undo.")
     _require_own_order(desc.semantic.tess)

@@ -8,15 +8,15 @@ from typing import Any
 from neat_bridge._lazy import is_instance
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeError, BridgeTypeError
-from neat_bridge.memory.backends import is_driven_by_torch, resolve_device
+from neat_bridge.memory.devices import is_driven_by_torch, resolve_device
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer, allocate_on, allocate_shared
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU, Device, DeviceType
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.parsing import as_copy
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU, Device, DeviceType
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.parsing import as_copy
+from neat_bridge.ops.casts import rewrite_step, with_dtype
 from neat_bridge.ops.copying import copy_into, pack, pack_step
-from neat_bridge.ops.rewriting import rewrite_step, with_dtype
 from neat_bridge.ops.steps import Step, Work, result_of, run
 
 

@@ -10,19 +10,19 @@ from neat_bridge.conversion.gate import convert, refuse_copy
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PlaneRole
-from neat_bridge.model.labelling import relabelled
-from neat_bridge.model.layout import TensorLayout
-from neat_bridge.model.parsing import as_copy, as_int, as_ints
-from neat_bridge.model.semantic import NO_MEANING
-from neat_bridge.model.strides import Ints, packed_strides, reshaped_strides, tidy_strides
-from neat_bridge.model.validation import check_geometry
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PlaneRole
+from neat_bridge.metadata.labels import relabelled
+from neat_bridge.metadata.layout import TensorLayout
+from neat_bridge.metadata.parsing import as_copy, as_int, as_ints
+from neat_bridge.metadata.semantic import NO_MEANING
+from neat_bridge.metadata.strides import Ints, packed_strides, reshaped_strides, tidy_strides
+from neat_bridge.metadata.validation import check_geometry
 from neat_bridge.ops import selection
-from neat_bridge.ops.carrying import elementwise
 from neat_bridge.ops.copying import copy_into, pack_step
 from neat_bridge.ops.payload import check_text
+from neat_bridge.ops.propagation import elementwise
 from neat_bridge.ops.steps import Step, run, show
 
 

@@ -1,1 +1,1 @@
-"""Passes over pixels: the C++ kernels, their torch twin, and the choice between the two."""
+"""Passes over pixels: the C++ kernels, the PyTorch fallback, and the choice between the two."""

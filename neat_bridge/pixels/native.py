@@ -16,8 +16,8 @@ from neat_bridge.errors import (
     OutOfMemoryError,
     ReadOnlyError,
 )
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import ASSUMED_COLOR_SPACE, PixelFormat, parse_color_space
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import ASSUMED_COLOR_SPACE, PixelFormat, parse_color_space
 from neat_bridge.pixels import matrices
 from neat_bridge.pixels.specs import Image, Job, Levels
 

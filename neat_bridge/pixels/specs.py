@@ -1,12 +1,12 @@
-"""The values that describe a pass over pixels, shared by the C++ kernels and their torch twin."""
+"""The values that describe a pass over pixels, shared by every back end."""
 
 from __future__ import annotations
 
 import enum
 from typing import Any, NamedTuple
 
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
 
 
 class Image(NamedTuple):

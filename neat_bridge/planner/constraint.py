@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.description import Description, Segment
-from neat_bridge.model.device import Device, DeviceType
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.layout import TensorLayout, spell
-from neat_bridge.model.parsing import as_instance, as_int, as_ints, settle
+from neat_bridge.metadata.description import Description, Segment
+from neat_bridge.metadata.device import Device, DeviceType
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.layout import TensorLayout, spell
+from neat_bridge.metadata.parsing import as_instance, as_int, as_ints, settle
 from neat_bridge.tensor import Tensor
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.limits import check_limit
-from neat_bridge.model.parsing import as_finite, as_int, as_ints
+from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.parsing import as_finite, as_int, as_ints
 
 # (x1, y1, x2, y2) in whole pixels.
 Box = tuple[int, int, int, int]

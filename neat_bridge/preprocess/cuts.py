@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from neat_bridge.model.description import Description
-from neat_bridge.model.formats import PlaneRole
-from neat_bridge.model.layout import TensorLayout
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.formats import PlaneRole
+from neat_bridge.metadata.layout import TensorLayout
 
 Cut = Callable[[np.ndarray[Any, Any]], tuple[Any, ...]]
 

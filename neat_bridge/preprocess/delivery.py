@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from neat_bridge._lazy import torch
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.memory.backends import is_driven_by_torch
+from neat_bridge.memory.devices import is_driven_by_torch
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.memory.torch_storage import allocate_on
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU, Device, DeviceType
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.layout import C
-from neat_bridge.model.semantic import Semantic, TessSpec
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU, Device, DeviceType
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.layout import C
+from neat_bridge.metadata.semantic import Semantic, TessSpec
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.tiling import tessellate_step, tile_into
 from neat_bridge.pixels.specs import Levels

@@ -12,8 +12,8 @@ from neat_bridge.errors import BridgeValueError
 from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import DeviceType
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import DeviceType
 from neat_bridge.ops.outputs import checked_out, wrap_out
 from neat_bridge.preprocess.frames import Frame, host_array
 from neat_bridge.tensor import Tensor

@@ -18,11 +18,11 @@ from neat_bridge._lazy import torch
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.memory.host import aligned_bytes
+from neat_bridge.preprocess.executor import fill, run
 from neat_bridge.preprocess.frames import OPERATION, Frame, read_frame
 from neat_bridge.preprocess.plans import Plan, meta_of, output
 from neat_bridge.preprocess.recipe import Recipe
-from neat_bridge.preprocess.resize import Placement
-from neat_bridge.preprocess.running import fill, run
+from neat_bridge.preprocess.resize_rules import Placement
 
 __all__ = ["Frame", "Placement", "Recipe", "meta_of", "read_frame", "to_torch"]
 

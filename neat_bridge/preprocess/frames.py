@@ -14,13 +14,13 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, LimitError
 from neat_bridge.interop import numpy_arrays, opencv, pillow, pyav, torch_tensors
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.description import Description
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import relabelled
-from neat_bridge.model.layout import C, H, N, TensorLayout, W, layout_of
-from neat_bridge.model.limits import cached_within_limits
-from neat_bridge.model.strides import Ints, is_packed, packed_strides
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import relabelled
+from neat_bridge.metadata.layout import C, H, N, TensorLayout, W, layout_of
+from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.strides import Ints, is_packed, packed_strides
 from neat_bridge.ops import decoded, imports
 from neat_bridge.ops.images import frames_of, image_of, require_format
 from neat_bridge.pixels.specs import Image

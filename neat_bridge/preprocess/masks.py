@@ -14,11 +14,11 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop.numpy_arrays import as_array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.model.device import Device
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import UNLABELLED, H, W
-from neat_bridge.model.meta import PreprocessRuntimeMeta
+from neat_bridge.metadata.device import Device
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import UNLABELLED, H, W
+from neat_bridge.metadata.meta import PreprocessRuntimeMeta
 from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.preprocess.arguments import as_choice
 from neat_bridge.tensor import Tensor

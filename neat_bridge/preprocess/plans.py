@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import Device
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import N, TensorLayout
-from neat_bridge.model.limits import cached_within_limits, check_limit
-from neat_bridge.model.meta import PreprocessRuntimeMeta, trusted_meta
-from neat_bridge.model.semantic import ImageSpec, Semantic
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import Device
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import N, TensorLayout
+from neat_bridge.metadata.limits import cached_within_limits, check_limit
+from neat_bridge.metadata.meta import PreprocessRuntimeMeta, trusted_meta
+from neat_bridge.metadata.semantic import ImageSpec, Semantic
 from neat_bridge.pixels.specs import Axis, Filter, Geometry, Levels
 from neat_bridge.preprocess.arguments import Box
 from neat_bridge.preprocess.recipe import Recipe
-from neat_bridge.preprocess.resize import Placement, Resize
+from neat_bridge.preprocess.resize_rules import Placement, Resize
 
 CACHED_PLANS = 256
 _NO_RESIZE = Resize()

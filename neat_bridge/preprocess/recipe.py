@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.device import Device
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import C, TensorLayout
-from neat_bridge.model.parsing import as_finite, as_instance, as_int, as_ints, settle
-from neat_bridge.model.semantic import QuantSpec, Semantic, TessSpec
+from neat_bridge.metadata.device import Device
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import C, TensorLayout
+from neat_bridge.metadata.parsing import as_finite, as_instance, as_int, as_ints, settle
+from neat_bridge.metadata.semantic import QuantSpec, Semantic, TessSpec
 from neat_bridge.pixels.specs import Levels
 from neat_bridge.preprocess.arguments import as_per_channel
-from neat_bridge.preprocess.resize import Resize
+from neat_bridge.preprocess.resize_rules import Resize
 
 _COLORS = (PixelFormat.RGB, PixelFormat.BGR, PixelFormat.GRAY8)
 _FULL_SCALE = {TensorDType.UInt8: 255, TensorDType.UInt16: 65535}

@@ -10,20 +10,20 @@ from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
-from neat_bridge.model.description import Plane
-from neat_bridge.model.device import Device
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
-from neat_bridge.model.layout import TensorAxisSemantic, TensorLayout
-from neat_bridge.model.parsing import as_instance
-from neat_bridge.model.semantic import Semantic, TensorRouteMeta
+from neat_bridge.metadata.description import Plane
+from neat_bridge.metadata.device import Device
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
+from neat_bridge.metadata.layout import TensorAxisSemantic, TensorLayout
+from neat_bridge.metadata.parsing import as_instance
+from neat_bridge.metadata.semantic import Semantic, TensorRouteMeta
 from neat_bridge.ops import payload, pickling
-from neat_bridge.tensor.changing import Changing
-from neat_bridge.tensor.incoming import Incoming
-from neat_bridge.tensor.outgoing import Outgoing
+from neat_bridge.tensor.constructors import Constructors
+from neat_bridge.tensor.conversions import Conversions
+from neat_bridge.tensor.exports import Exports
 
 
-class Tensor(Incoming, Changing, Outgoing):
+class Tensor(Constructors, Conversions, Exports):
     """Memory with a description: dtype, shape, strides, device, and what the numbers mean.
 
     The description is immutable, and never reaches outside the storage. The tensor keeps its memory
@@ -95,12 +95,17 @@ class Tensor(Incoming, Changing, Outgoing):
         return self._of(pickling.deep_copy(self._placed))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return _unpickle, pickling.dump(self._placed, int(protocol))
+        return Tensor._unpickle, pickling.dump(self._placed, int(protocol))
+
+    # Stored pickles name this method.
+    @staticmethod
+    def _unpickle(state: Any, buffer: Any) -> Tensor:
+        return Tensor._of(pickling.load(state, buffer))
 
 
-# Stored pickles name this function, so it keeps its module and its name.
-def _unpickle(state: Any, buffer: Any) -> Tensor:
-    return Tensor._of(pickling.load(state, buffer))
+Tensor._unpickle.__module__ = "neat_bridge"
+# Those of release 3f501a4 name it so.
+_unpickle = Tensor._unpickle
 
 
 def _attach(state: Any, torch_storage: Any) -> Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
-from neat_bridge.model.parsing import as_finite, as_int
+from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.arguments import as_per_channel, as_side
 
 # The largest `config.json` files list a name for each of tens of thousands of classes.

@@ -9,14 +9,15 @@ from typing import Any, Protocol
 
 from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.model.meta import restore
-from neat_bridge.model.parsing import as_instance, as_int
-from neat_bridge.preprocess.resize import Letterbox
-from neat_bridge.transforms import huggingface_config, timm_config
-from neat_bridge.transforms.chain import Chain
-from neat_bridge.transforms.huggingface import Processor
-from neat_bridge.transforms.letterbox import Yolo
-from neat_bridge.transforms.recognising import flatten
+from neat_bridge.metadata.meta import restore
+from neat_bridge.metadata.parsing import as_instance, as_int
+from neat_bridge.preprocess.resize_rules import Letterbox
+from neat_bridge.transforms import timm
+from neat_bridge.transforms.huggingface import config as huggingface_config
+from neat_bridge.transforms.huggingface.processor import Processor
+from neat_bridge.transforms.torchvision.pipeline import Chain
+from neat_bridge.transforms.torchvision.registry import flatten
+from neat_bridge.transforms.ultralytics import Yolo
 
 _VERSION = 1
 
@@ -33,9 +34,6 @@ class DropIn:
     `from_torchvision`, `from_timm`, `from_huggingface` and `yolo` each return one; it is not built
     directly. It never changes, so threads can share one, and it can be pickled if its original can.
     """
-
-    # A pickle names the class by this, so it must be the public path.
-    __module__ = "neat_bridge.transforms"
 
     def __init__(self, source: str, config: Any, threads: int | None) -> None:
         if not isinstance(source, str) or source not in _SOURCES:
@@ -170,8 +168,8 @@ def _torchvision(config: Any, threads: int | None) -> tuple[Any, _Program]:
 
 
 def _timm(config: Any, threads: int | None) -> tuple[Any, _Program]:
-    settings = timm_config.read_settings(config)
-    return settings, Chain(list(flatten(timm_config.build(settings))), threads)
+    settings = timm.read_settings(config)
+    return settings, Chain(list(flatten(timm.build(settings))), threads)
 
 
 def _huggingface(config: Any, threads: int | None) -> tuple[Any, _Program]:

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
 from neat_bridge.conversion.scopes import SCOPE
-from neat_bridge.model.device import CPU
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
-from neat_bridge.model.labelling import describe
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.labels import describe
 from neat_bridge.preprocess.frames import Frame, Load
 from neat_bridge.preprocess.plans import Form
 from neat_bridge.tensor import Tensor
-from neat_bridge.transforms.opening import GREY, RGB, plain_recipe
+from neat_bridge.transforms.inputs import GREY, RGB, plain_recipe
 from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.recognising import identify, keeps_form
 from neat_bridge.transforms.rendering import approve_render
-from neat_bridge.transforms.steps import Step, cast
+from neat_bridge.transforms.torchvision.registry import identify, keeps_form
+from neat_bridge.transforms.torchvision.steps import Step, cast
 
 _UINT8 = TensorDType.UInt8
 _TENSORS = (Kind.TENSOR, Kind.TV_IMAGE)

@@ -12,13 +12,13 @@ from neat_bridge._lazy import require, torch
 from neat_bridge.conversion.gate import approve, convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.description import Description
-from neat_bridge.model.device import CPU
-from neat_bridge.model.layout import TensorLayout
+from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.layout import TensorLayout
 from neat_bridge.preprocess.direct import Frame, Recipe, to_torch
+from neat_bridge.preprocess.executor import approve_pass, run
 from neat_bridge.preprocess.frames import OPERATION
 from neat_bridge.preprocess.plans import Plan, batch_description, output
-from neat_bridge.preprocess.running import approve_pass, run
 from neat_bridge.transforms.picture import Kind, Picture
 
 

@@ -12,15 +12,15 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.device import CPU
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.meta import PreprocessRuntimeMeta as Meta
+from neat_bridge.metadata.device import CPU
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.meta import PreprocessRuntimeMeta as Meta
 from neat_bridge.preprocess.direct import meta_of
 from neat_bridge.preprocess.plans import Form
-from neat_bridge.transforms.opening import RGB, plain_recipe
+from neat_bridge.transforms.inputs import RGB, plain_recipe
 from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.recognising import identify, is_still
-from neat_bridge.transforms.steps import Normalize, Step, ToTensor, in_turn
+from neat_bridge.transforms.torchvision.registry import identify, is_still
+from neat_bridge.transforms.torchvision.steps import Normalize, Step, ToTensor, in_turn
 
 
 def meta_of_picture(picture: Picture, mode: str | None = None) -> Meta:

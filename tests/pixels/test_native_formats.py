@@ -3,7 +3,7 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from support.twin_frames import (
+from support.kernel_frames import (
     PACKED_FORMATS,
     YUV_FORMATS,
     blank_image,
@@ -13,7 +13,7 @@ from support.twin_frames import (
 )
 
 from neat_bridge.errors import BridgeValueError, ReadOnlyError
-from neat_bridge.model.formats import COLOR_SPACES, PixelFormat
+from neat_bridge.metadata.formats import COLOR_SPACES, PixelFormat
 from neat_bridge.pixels import native
 from neat_bridge.pixels.specs import Image
 

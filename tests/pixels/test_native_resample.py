@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from support.twin_frames import (
+from support.kernel_frames import (
     PACKED_FORMATS,
     YUV_FORMATS,
     blank_image,
@@ -24,8 +24,8 @@ from support.twin_frames import (
 )
 
 from neat_bridge.errors import BridgeError, BridgeValueError, LimitError, ReadOnlyError
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.pixels import native
 from neat_bridge.pixels.specs import Axis, Filter, Geometry, Image, Job, Levels
 
@@ -329,8 +329,8 @@ def python(code, **environment):
 PEAK = """
 import ctypes
 import numpy as np
-from neat_bridge.model.dtype import TensorDType
-from neat_bridge.model.formats import PixelFormat as Fmt
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat as Fmt
 from neat_bridge.pixels import native
 from neat_bridge.pixels.specs import Axis, Filter, Geometry, Image, Job, Levels
 

@@ -8,8 +8,8 @@ import PIL.Image
 import PIL.ImageSequence
 import pytest
 import torch
+from support.kernel_frames import distance
 from support.preprocessing import in_levels, kinds, photo, unwritten
-from support.twin_frames import distance
 
 import neat_bridge as nb
 
@@ -67,7 +67,7 @@ def test_crops_round_outward_and_clip(make):
         assert crop.meta.boxes_to_original([0, 0, 16, 24]) == pytest.approx([x1, y1, x2, y2])
 
 
-@pytest.mark.parametrize("frame", [FRAME, FRAME.astype(np.uint16)], ids=["kernel", "twin"])
+@pytest.mark.parametrize("frame", [FRAME, FRAME.astype(np.uint16)], ids=["kernel", "fallback"])
 def test_an_empty_box_gives_padding(frame):
     boxes = [[5.5, 5, 5.5, 9], [30, 30, 20, 40], [200, 0, 300, 10], [0, 0, 9, 9]]
     crops = in_levels(nb.Letterbox(8)).crops(frame, boxes).to_numpy()

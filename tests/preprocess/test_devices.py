@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from support.kernel_frames import distance
 from support.preprocessing import MEAN, STD, kinds, photo, unwritten
-from support.twin_frames import distance
 
 import neat_bridge as nb
 

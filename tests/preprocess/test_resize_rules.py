@@ -2,8 +2,8 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
+from support.kernel_frames import distance, noise
 from support.preprocessing import in_levels, photo, usual_letterbox
-from support.twin_frames import distance, noise
 from torchvision.transforms import functional as tv
 
 import neat_bridge as nb

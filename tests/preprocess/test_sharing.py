@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support.kernel_frames import distance
 from support.preprocessing import MEAN, STD, in_levels, kinds, photo, usual_letterbox
-from support.twin_frames import distance
 
 import neat_bridge as nb
 from neat_bridge.preprocess import direct, plans

@@ -18,7 +18,8 @@ from support.drop_ins import (
 )
 
 import neat_bridge as nb
-from neat_bridge.transforms import from_huggingface, huggingface_config
+from neat_bridge.transforms import from_huggingface
+from neat_bridge.transforms.huggingface import config as huggingface_config
 
 IMAGENET = {"image_mean": list(MEAN), "image_std": list(STD)}
 PROCESSORS = ("ViT", "ConvNext", "Bit", "CLIP", "Detr")

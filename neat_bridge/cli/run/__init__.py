@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from contextlib import nullcontext
 
-from neat_bridge.cli.run import picture, summary
-from neat_bridge.cli.run.measuring import measure
+from neat_bridge.cli.run import preview, summary
 from neat_bridge.cli.run.options import add_arguments
 from neat_bridge.cli.run.presets import load_preset
 from neat_bridge.cli.run.sources import open_source
+from neat_bridge.cli.run.timing import measure
 from neat_bridge.cli.terminal import INTERRUPTED, print_json, quiet_libraries
 
 __all__ = ["add_arguments", "run"]
@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
     """Measure and report. A source that fails midway is reported as far as it went."""
     with nullcontext() if options.verbose else quiet_libraries():
         if options.save:
-            picture.check_path(options.save, options.source)
+            preview.check_path(options.save, options.source)
         preset = load_preset(options.preset, options.size, options.threads)
         with open_source(
             options.source, options.backend, options.frames, options.timeout
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
         else:
             print(summary.as_text(source, preset, result), flush=True)
         if options.save:
-            picture.save(result.first_input, options.save)
+            preview.save(result.first_input, options.save)
     if result.failure is not None:
         raise result.failure
     return INTERRUPTED if result.interrupted else 0

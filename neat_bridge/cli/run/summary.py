@@ -7,13 +7,13 @@ import sys
 from statistics import fmean, median
 from typing import Any
 
-from neat_bridge.cli.run.measuring import Result
 from neat_bridge.cli.run.presets import Preset
 from neat_bridge.cli.run.sources import Source
+from neat_bridge.cli.run.timing import Result
 from neat_bridge.cli.terminal import columns
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.report import align, counted, format_bytes, printable
-from neat_bridge.pixels.dispatch import kernel_name
+from neat_bridge.pixels.backends import kernel_name
 
 FORMAT = "neat_bridge.run"
 VERSION = 1

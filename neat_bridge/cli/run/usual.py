@@ -11,9 +11,9 @@ import numpy as np
 from neat_bridge._lazy import cv2, is_instance, require, torch
 from neat_bridge.capture.upright import Turn
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.model.formats import PixelFormat
+from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.tensor import Tensor
-from neat_bridge.transforms import huggingface_config
+from neat_bridge.transforms.huggingface import config as huggingface_config
 
 
 class Usual(NamedTuple):

@@ -1,0 +1,6 @@
+"""The PyTorch fallback: the passes as torch operations, for any dtype and torch device."""
+
+from neat_bridge.pixels.fallback.formats import convert
+from neat_bridge.pixels.fallback.resize import resample
+
+__all__ = ["convert", "resample"]

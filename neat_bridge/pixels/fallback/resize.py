@@ -1,0 +1,123 @@
+"""Resize, pad and normalise one frame, a band of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from neat_bridge._lazy import torch
+from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.pixels.fallback import colors, samples
+from neat_bridge.pixels.fallback.taps import Taps, blends_two, taps_of
+from neat_bridge.pixels.specs import Filter, Geometry, Image, Job, Levels
+
+_PILLOW_WINDOWS = frozenset(
+    {Filter.PIL_BILINEAR, Filter.PIL_BICUBIC, Filter.PIL_BOX}
+    | {Filter.PIL_HAMMING, Filter.PIL_LANCZOS}
+)
+
+
+def resample(job: Job, levels: Levels) -> None:
+    """Fill the job's output."""
+    source, geometry, out = job
+    rows, columns = geometry.rows, geometry.columns
+    device = "cpu" if isinstance(source.planes[0], np.ndarray) else source.planes[0].device
+    work = samples.working_type(_level_type(source), levels.dtype)
+    # Pillow's sums take 30 bits, and their ties are common. Not every device has float64.
+    if geometry.filter in _PILLOW_WINDOWS and str(device).startswith(("cpu", "cuda")):
+        work = TensorDType.Float64
+    gain, bias, pad = torch.tensor(
+        (levels.gain, levels.bias, levels.pad), dtype=work.torch, device=device
+    )
+    top, left = rows.offset, columns.offset
+    bottom, right = top + rows.count, left + columns.count
+    padding = (pad * gain + bias)[:, None, None]
+    beside = out[:, top:bottom]
+    for margin in (out[:, :top], out[:, bottom:], beside[:, :, :left], beside[:, :, right:]):
+        if 0 not in margin.shape:
+            samples.write(margin, padding, levels.dtype)
+    if not (rows.count and columns.count):
+        return
+    for band, values in _bands(source, geometry, work, levels.color is PixelFormat.GRAY8):
+        result = torch.addcmul(bias, colors.in_color(values, levels.color), gain)
+        samples.write(beside[:, band, left:right], result.permute(2, 0, 1), levels.dtype)
+
+
+def _bands(
+    source: Image, geometry: Geometry, work: TensorDType, grey: bool
+) -> Iterator[tuple[slice, Any]]:
+    """Yield each band of the computed rows, with its (rows, columns, channels) levels."""
+    dtype = _level_type(source)
+    down, across = taps_of(geometry)
+    # Pillow rounds and clamps after each pass; bicubic differs by up to 25 levels without that.
+    rounds = geometry.filter in _PILLOW_WINDOWS and dtype.is_integer
+    if rounds and dtype is TensorDType.UInt8:
+        down, across = down.in_fixed_point(), across.in_fixed_point()
+    span = slice(int(across.index.min()), int(across.index.max()) + 1)
+    across_bags = _Bags(across, span.start, span.stop)
+
+    # As in the kernels, which then convert far fewer pixels. It shows only where colours clip.
+    blends_codes = source.fmt.traits.is_yuv and not grey and blends_two(geometry)
+
+    def read(rows: np.ndarray[Any, Any]) -> Any:
+        if blends_codes:
+            return colors.read_yuv(source, rows, span, work)
+        return colors.read_levels(source, rows, span, work, grey)
+
+    def settled(values: Any) -> Any:
+        if rounds:
+            values.add_(0.5).floor_()
+        return samples.clamp(values, dtype) if dtype.is_integer else values
+
+    def filter_across(values: Any) -> Any:
+        return across_bags.apply(values.transpose(0, 1)).transpose(0, 1)
+
+    across_first = rounds and not geometry.vertical_first
+    widest = max(span.stop - span.start, geometry.columns.count)
+    step = max(4, samples.band_size(source.planes[0]) // widest)
+    for top in range(0, geometry.rows.count, step):
+        band = slice(top, top + step)
+        index, weight = down.index[band], down.weight[band]
+        needed = np.unique(index[weight != 0])
+        band_taps = Taps(np.searchsorted(needed, index), weight)
+        total: Any = 0
+        for start in range(0, len(needed), step):
+            pixels = read(needed[start : start + step])
+            if across_first:
+                pixels = settled(filter_across(pixels))
+            total += _Bags(band_taps, start, start + step).apply(pixels)
+        if not across_first:
+            total = filter_across(settled(total) if rounds else total)
+        yield band, colors.yuv_to_rgb(source, total) if blends_codes else settled(total)
+
+
+def _level_type(source: Image) -> TensorDType:
+    return TensorDType.UInt8 if source.fmt.traits.is_yuv else samples.dtype_of(source.planes[0])
+
+
+class _Bags:
+    """The taps that fall in `[start, stop)`, in the ragged form of `embedding_bag`.
+
+    That operation sums weighted rows with no intermediate. Taps of weight 0 are left out, so that
+    a NaN in a float frame reaches only the pixels that it is part of.
+    """
+
+    def __init__(self, taps: Taps, start: int, stop: int) -> None:
+        kept = (taps.index >= start) & (taps.index < stop) & (taps.weight != 0)
+        counts = kept.sum(axis=1)
+        self._index = torch.from_numpy(taps.index[kept] - start)
+        self._offsets = torch.from_numpy(np.cumsum(counts) - counts)
+        self._weight = torch.from_numpy(taps.weight[kept])
+
+    def apply(self, values: Any) -> Any:
+        """Filter along the first axis."""
+        self._index, self._offsets = self._index.to(values.device), self._offsets.to(values.device)
+        self._weight = self._weight.to(values.dtype).to(values.device)
+        table = values.contiguous().flatten(1)
+        sums = torch.nn.functional.embedding_bag(
+            self._index, table, self._offsets, mode="sum", per_sample_weights=self._weight
+        )
+        return sums.unflatten(1, values.shape[1:])

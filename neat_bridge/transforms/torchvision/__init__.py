@@ -1,0 +1,1 @@
+"""torchvision pipelines, and timm's, which are made of the same kind of steps."""
