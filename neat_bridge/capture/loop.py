@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from neat_bridge.capture.av_reader import AvReader
 from neat_bridge.capture.opencv_reader import OpenCvReader
@@ -16,6 +16,9 @@ from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.threads import default_threads
 from neat_bridge.tensor import Tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Backend = Literal["opencv", "av"]
 # FFmpeg's decoders gain nothing from more, and some refuse more.

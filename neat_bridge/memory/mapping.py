@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.memory.owner import Array, bytes_of, guarded
 from neat_bridge.metadata.parsing import Named
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class MapMode(Named):

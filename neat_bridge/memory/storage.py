@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, DeviceError, ReadOnlyError
 from neat_bridge.memory import owner
@@ -12,6 +12,9 @@ from neat_bridge.memory.owner import Array
 from neat_bridge.metadata.description import Description, Segment
 from neat_bridge.metadata.device import CPU, Device, DeviceType
 from neat_bridge.metadata.parsing import Named, as_instance, as_int
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class StorageKind(Named):

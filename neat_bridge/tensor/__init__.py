@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeValueError
@@ -21,6 +21,9 @@ from neat_bridge.ops import payload, pickling
 from neat_bridge.tensor.constructors import Constructors
 from neat_bridge.tensor.conversions import Conversions
 from neat_bridge.tensor.exports import Exports
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Tensor(Constructors, Conversions, Exports):

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from neat_bridge.metadata.device import TensorMemory
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import TensorLayout
 from neat_bridge.ops import decoded, imports, literals
 from neat_bridge.tensor.properties import Properties
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Constructors(Properties):

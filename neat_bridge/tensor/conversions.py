@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from neat_bridge.errors import BridgeTypeError
 from neat_bridge.metadata.device import CPU, DeviceType
@@ -12,6 +12,9 @@ from neat_bridge.metadata.layout import TensorAxisSemantic, TensorLayout
 from neat_bridge.metadata.semantic import QuantSpec, Semantic, TensorRouteMeta, TessSpec
 from neat_bridge.ops import casts, copying, quantization, tiling, transfers, views
 from neat_bridge.tensor.properties import Properties
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Conversions(Properties):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import TYPE_CHECKING
 
 from neat_bridge.errors import BridgeTypeError
 from neat_bridge.memory.placed import Placed
@@ -16,6 +16,9 @@ from neat_bridge.metadata.meta import PreprocessRuntimeMeta
 from neat_bridge.metadata.semantic import Semantic, TensorRouteMeta
 from neat_bridge.metadata.validation import validate
 from neat_bridge.ops import display, payload, transfers
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _new = object.__new__
 
