@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
+
+import numpy as np
 
 from neat_bridge.errors import (
     BridgeError,
@@ -60,6 +63,7 @@ _RULES: dict[str, tuple[type[BridgeError], str]] = {
     "size": (BridgeValueError, "Pass a target of the source's height and width."),
 }
 
+_UINT8 = np.dtype(np.uint8)
 _selected: int | None = None
 
 
@@ -87,6 +91,23 @@ def forced_isa(name: str) -> Iterator[None]:
         yield
     finally:
         _selected = previous
+
+
+def takes(source: Image, out: Any) -> bool:
+    """Tell whether the kernels can read `source` and reach `out`."""
+    first = source.planes[0]
+    if not (isinstance(first, np.ndarray) and isinstance(out, np.ndarray)):
+        return False
+    if first.dtype != _UINT8 and not source.fmt.traits.is_yuv:
+        return False
+    if not _BUILT:
+        _warn_of_missing_kernels()
+    return _BUILT
+
+
+def supports(job: Job, levels: Levels) -> bool:
+    """Tell whether the kernels can run this job."""
+    return levels.dtype in OUTPUT_DTYPES and takes(job.source, job.out)
 
 
 def resample(jobs: Sequence[Job], levels: Levels, threads: int) -> None:
@@ -144,6 +165,17 @@ def copy(target: Any, source: Any) -> bool:
         return False
 
 
+@cache
+def _warn_of_missing_kernels() -> None:
+    warnings.warn(
+        "neat_bridge's C++ kernels were not built, so pixels go through torch operations, which "
+        "are slower. Install a C++17 compiler and Python's headers (python3-dev), then reinstall "
+        "neat_bridge from its source.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
 def _isa_index() -> int:
     global _selected
     if _selected is None:
@@ -191,7 +223,7 @@ def _format(fmt: PixelFormat, color_space: str) -> _core.Format:
 
 @lru_cache(maxsize=64)
 def _levels(levels: Levels) -> _core.Levels:
-    color, dtype, gain, bias, pad = levels
+    color, dtype, gain, bias, pad, _ = levels
     colors = PixelFormat.RGB, PixelFormat.BGR, PixelFormat.GRAY8
     if color not in colors or dtype not in OUTPUT_DTYPES or len(gain) != color.traits.channels:
         raise ValueError("levels")

@@ -82,6 +82,7 @@ class Levels(NamedTuple):
         gain: One factor per output channel.
         bias: One term per output channel.
         pad: One level per output channel, which padding has before `gain` and `bias`.
+        nan: What an integer output holds in place of NaN, per channel. Empty means 0.
     """
 
     color: PixelFormat
@@ -89,6 +90,7 @@ class Levels(NamedTuple):
     gain: tuple[float, ...]
     bias: tuple[float, ...]
     pad: tuple[float, ...]
+    nan: tuple[float, ...] = ()
 
 
 class Job(NamedTuple):

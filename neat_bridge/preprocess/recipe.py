@@ -102,7 +102,7 @@ class Recipe:
                 f"scale={scale}, mean={mean}, std={std} and pad_value={pad} give values that "
                 "overflow float32. Check them for a slip in an exponent."
             )
-        return Levels(self.color, self.dtype, gain, bias, pad)
+        return Levels(self.color, self.dtype, gain, bias, pad, zeros if any(zeros) else ())
 
     def batch_quant(self) -> QuantSpec | None:
         """Return `quant` as it applies to a batch, whose channel axis is one further on."""

@@ -20,10 +20,6 @@ from neat_bridge.pixels.specs import Axis, Filter, Geometry
 COLORS = (PixelFormat.RGB, PixelFormat.BGR, PixelFormat.GRAY8)
 
 
-def through(module):
-    return lambda job, levels: module.resample([job], levels, 1)
-
-
 def random_axis(rng, side):
     start = int(rng.integers(side))
     length, resized = int(rng.integers(1, side - start + 1)), int(rng.integers(1, 60))
@@ -41,7 +37,7 @@ def test_the_fallback_resamples_as_the_kernels_do(fmt):
         geometry = Geometry(random_axis(rng, 61), random_axis(rng, 83), rule, flip, vertical_first)
         levels = plain_levels(COLORS[rng.integers(3)])
         ours = resampled(image, geometry, levels, (64, 64))
-        theirs = resampled(image, geometry, levels, (64, 64), through(native))
+        theirs = resampled(image, geometry, levels, (64, 64), native)
         # A tie in YUV's rounding to RGB can go either way, and an overshooting filter widens it.
         limit = 2 if fmt.traits.is_yuv else 1
         assert distance(ours, theirs) <= limit, (geometry, levels.color, image.color_space)
@@ -63,16 +59,16 @@ def test_without_the_kernels_everything_works_and_the_user_is_told_once(monkeypa
         random_image(PixelFormat.BGR, 20, 30),
         stretch((20, 30), (9, 9), Filter.CV_AREA),
     )
-    with_kernels = resampled(image, geometry, run=through(backends))
+    with_kernels = resampled(image, geometry, backend=backends)
     assert backends.kernel_name() in native.isas()
 
     monkeypatch.setattr(native, "_BUILT", False)
     monkeypatch.delattr(native, "_core")
-    backends._warn_of_missing_kernels.cache_clear()
+    native._warn_of_missing_kernels.cache_clear()
     rgb, planar = blank_image(PixelFormat.RGB, 20, 30), np.empty((3, 20, 30), np.uint8)
     with warnings.catch_warnings(record=True) as told:
         warnings.simplefilter("always")
-        without = resampled(image, geometry, run=through(backends))
+        without = resampled(image, geometry, backend=backends)
         backends.convert(image, rgb)
         backends.copy(planar, image.planes[0].transpose(2, 0, 1))
 

@@ -150,7 +150,7 @@ def test_torch_planes_give_what_numpy_planes_give(fmt, device):
     image, geometry = random_image(fmt, 33, 46), stretch((33, 46), (20, 50), Filter.CV_CUBIC, True)
     out = torch.empty(3, 20, 50, device=device)
     with torch.autocast(device, torch.bfloat16):
-        fallback.resample(Job(in_torch(image, device), geometry, out), plain_levels())
+        fallback.resample([Job(in_torch(image, device), geometry, out)], plain_levels())
     assert distance(out.cpu().permute(1, 2, 0), resampled(image, geometry)) < 1e-3
 
 

@@ -235,3 +235,15 @@ def test_out_is_written_in_place_and_shared_with_the_result(make, frame):
     x.to_numpy()[0, 0, 0] = 9
     assert np.asarray(out)[0, 0, 0] == 9
     assert x.meta.pad_top == 8
+
+
+@pytest.mark.parametrize(
+    "quant",
+    [nb.QuantSpec(0.1, -100), nb.QuantSpec(axis=0, scales=(0.1,) * 3, zero_points=(1, 0, -3))],
+)
+def test_nan_is_quantised_as_tensor_quantize_does_it(quant):
+    frame = np.array([[[np.nan] * 3, [np.inf, -np.inf, 0.5]]], np.float32)
+    x = nb.Preprocess(quant=quant, fmt="rgb")(frame)
+    want = nb.Tensor.from_numpy(frame.transpose(2, 0, 1)).quantize(quant)
+    assert np.array_equal(x, want)
+    assert not x.dequantize().to_numpy()[:, 0, 0].any()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,18 @@ _PILLOW_WINDOWS = frozenset(
 )
 
 
-def resample(job: Job, levels: Levels) -> None:
-    """Fill the job's output."""
+def supports(job: Job, levels: Levels) -> bool:
+    """Take every job."""
+    return True
+
+
+def resample(jobs: Sequence[Job], levels: Levels, threads: int = 1) -> None:
+    """Fill each job's output, on torch's own threads."""
+    for job in jobs:
+        _fill(job, levels)
+
+
+def _fill(job: Job, levels: Levels) -> None:
     source, geometry, out = job
     rows, columns = geometry.rows, geometry.columns
     device = "cpu" if isinstance(source.planes[0], np.ndarray) else source.planes[0].device
@@ -43,6 +53,8 @@ def resample(job: Job, levels: Levels) -> None:
         return
     for band, values in _bands(source, geometry, work, levels.color is PixelFormat.GRAY8):
         result = torch.addcmul(bias, colors.in_color(values, levels.color), gain)
+        for channel, zero_point in enumerate(levels.nan):
+            result[..., channel].nan_to_num_(zero_point)
         samples.write(beside[:, band, left:right], result.permute(2, 0, 1), levels.dtype)
 
 
