@@ -14,12 +14,12 @@ from contextlib import AbstractContextManager, contextmanager
 
 from neat_bridge._lazy import torch
 
-_forking_thread: int | None = None
+forking_thread: int | None = None
 
 
 def _note_fork() -> None:
-    global _forking_thread
-    _forking_thread = threading.get_ident() if sys.modules.get("torch") else None
+    global forking_thread
+    forking_thread = threading.get_ident() if sys.modules.get("torch") else None
 
 
 if hasattr(os, "register_at_fork"):
@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):
 
 def may_have_lost_threads() -> bool:
     """Tell whether this thread came through a fork, with torch set to use several threads."""
-    return _forking_thread == threading.get_ident() and torch.get_num_threads() > 1
+    return forking_thread == threading.get_ident() and torch.get_num_threads() > 1
 
 
 @contextmanager

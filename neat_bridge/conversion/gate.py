@@ -9,9 +9,9 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import AbstractContextManager
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from neat_bridge.conversion.forking import may_have_lost_threads, on_one_thread
+from neat_bridge.conversion import forking
 from neat_bridge.conversion.kinds import (
     ConversionKind,
     ConversionPolicy,
@@ -22,8 +22,8 @@ from neat_bridge.conversion.location import caller_location
 from neat_bridge.conversion.report import format_bytes
 from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE, Scope
 from neat_bridge.errors import ConversionError, CopyRequiredError
+from neat_bridge.metadata import limits
 from neat_bridge.metadata.description import Description
-from neat_bridge.metadata.limits import check_limit
 
 Side = Description | str
 
@@ -35,13 +35,19 @@ def convert(
 
     Call this before anything is allocated or touched. Work that raises leaves no entry.
     """
-    if kind.copies:
-        approve(kind, operation, source, target)
     scope = SCOPE.get()
+    # Outside every block, only the limit on size can refuse.
+    if kind.copies and (
+        scope is not DEFAULT_SCOPE
+        or (isinstance(target, Description) and target.nbytes > limits.current.max_output_bytes)
+    ):
+        approve(kind, operation, source, target)
     work: AbstractContextManager[None] = _UNRECORDED
     if scope.collectors and scope.policy is not ConversionPolicy.AllowSilent:
         work = _Recorded(scope, (kind, operation, source, target))
-    return on_one_thread(work) if kind.copies and may_have_lost_threads() else work
+    if kind.copies and forking.forking_thread is not None and forking.may_have_lost_threads():
+        return forking.on_one_thread(work)
+    return work
 
 
 def pass_view(operation: str, source: Side, target: Side) -> None:
@@ -59,7 +65,7 @@ def approve(
 ) -> None:
     """Raise if the limits, the policy or the caller's `copy=False` forbid this conversion."""
     size = _size(kind, target)
-    check_limit("max_output_bytes", size, "The result's size in bytes")
+    limits.check_limit("max_output_bytes", size, "The result's size in bytes")
     scope = SCOPE.get()
     if not kind.copies or (scope is DEFAULT_SCOPE and copy is not False):
         return
@@ -127,14 +133,12 @@ def _refuse(
 
 
 class _Unrecorded:
-    def __enter__(self) -> None:
-        pass
+    """`nullcontext` without its two Python calls: `"".format` takes anything, and returns ""."""
 
-    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
-        pass
+    __enter__ = __exit__ = "".format
 
 
-_UNRECORDED = _Unrecorded()
+_UNRECORDED: Any = _Unrecorded()
 
 
 class _Recorded:

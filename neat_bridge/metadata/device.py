@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeError, BridgeValueError
-from neat_bridge.metadata.parsing import Named, as_int, settle
+from neat_bridge.metadata.parsing import Named, as_int, hash_of, settle
 
 
 class DeviceType(Named):
@@ -38,7 +39,7 @@ class DeviceType(Named):
 SIMA_TYPES = (DeviceType.SIMA_APU, DeviceType.SIMA_CVU, DeviceType.SIMA_MLA)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Device:
     """One device. Strings such as `"cuda:1"` and torch's devices are accepted in its place.
 
@@ -71,7 +72,7 @@ class Device:
             raise BridgeValueError(f"{value!r} is no device. Write it as 'cpu' or 'cuda:0'.")
         return cls(DeviceType.parse(kind), int(index or 0))
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The string that `parse` reads back."""
         return "cpu" if self.type is DeviceType.CPU else f"{self.type.label}:{self.id}"
@@ -82,8 +83,13 @@ class Device:
                 other = self.parse(other)
         return isinstance(other, Device) and self.type is other.type and self.id == other.id
 
-    def __hash__(self) -> int:
-        return hash(self.name)
+    __hash__ = hash_of("name")
+
+    def __getstate__(self) -> list[Any]:
+        return [self.type, self.id, self.emulated]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        Device.__init__(self, *state)
 
     def __str__(self) -> str:
         return f"{self.name} (emulated)" if self.emulated else self.name

@@ -31,13 +31,13 @@ class Limits(NamedTuple):
     max_output_bytes: int = 16 << 30
 
 
-_current = Limits()
+current = Limits()
 _caches: list[Any] = []
 
 
 def get_limits() -> Limits:
     """Return the limits in force."""
-    return _current
+    return current
 
 
 def set_limits(
@@ -48,15 +48,15 @@ def set_limits(
     Returns:
         The earlier limits, which `set_limits(*earlier)` restores.
     """
-    global _current
+    global current
     given = zip(Limits._fields, (max_rank, max_side, max_output_bytes), strict=True)
-    limits = _current._replace(**{k: as_int(v, k, 1) for k, v in given if v is not None})
+    limits = current._replace(**{k: as_int(v, k, 1) for k, v in given if v is not None})
     if limits.max_rank > _HIGHEST_RANK or limits.max_side > _LONGEST_SIDE:
         raise BridgeValueError(
             f"{limits} is more than the library can serve. Keep max_rank to {_HIGHEST_RANK} "
             f"and max_side to {_LONGEST_SIDE}."
         )
-    earlier, _current = _current, limits
+    earlier, current = current, limits
     for cache in _caches:
         cache.cache_clear()
     return earlier
@@ -74,7 +74,7 @@ def cached_within_limits(maxsize: int) -> Callable[[F], F]:
 
 def check_limit(name: str, value: int, what: str) -> None:
     """Raise `LimitError` if `value`, which is `what`, is past the limit called `name`."""
-    limit = getattr(_current, name)
+    limit = getattr(current, name)
     if value > limit:
         raise LimitError(
             f"{what} is {value:,}, and the limit is {limit:,}. "

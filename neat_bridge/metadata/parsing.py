@@ -21,15 +21,22 @@ def _key(name: str) -> str:
     return name.lower().replace("_", "").replace("-", "")
 
 
+def hash_of(attribute: str) -> Any:
+    """Return a `__hash__` that gives an attribute's hash, and runs no Python code to do so.
+
+    Every cached decision hashes a description, and with it several enum members and a device.
+    """
+    return property(operator.attrgetter(f"{attribute}.__hash__"))
+
+
 class Named(enum.Enum):
     """An enum whose members parse from, and equal, their names: in any case and word style."""
 
     def __eq__(self, other: object) -> bool:
         return self is (_members(type(self)).get(_key(other)) if isinstance(other, str) else other)
 
-    def __hash__(self) -> int:
-        # So that a set or a dict of lower-case names finds a member.
-        return hash(self.label)
+    # So that a set or a dict of lower-case names finds a member.
+    __hash__ = hash_of("label")
 
     @classmethod
     def _aliases(cls) -> Mapping[str, str]:
