@@ -9,7 +9,7 @@ if(NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(CXX)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 if(NOT TARGET Python::Module)
   message(WARNING "Python's headers are missing, so neat_bridge will use its slower torch path.")
   return()

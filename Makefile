@@ -38,8 +38,8 @@ clean: ## Remove the environment and everything built
 	rm -rf $(VENV) build dist site
 
 $(VENV)/.created:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
-		"This needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit( \
+		"This needs Python 3.10 or newer. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) 'pip>=25.1'
 	@touch $@

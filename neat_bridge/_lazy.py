@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -33,6 +34,17 @@ def require(name: str) -> Any:
         raise MissingDependencyError(
             f"This needs {package}, which is not installed. Run: {command}", name=package
         ) from None
+
+
+def private(name: str) -> Any:
+    """Return `module:attribute`, which its library does not promise to keep, or None if it is gone.
+
+    This imports the module. docs/reference/private-apis.md lists each name and what needs it.
+    """
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
 
 
 class LazyModule:
