@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from types import FrameType
+import inspect
 
 # Calls reach the gate through these, as in torch.from_dlpack(t) or pickle.dumps(t).
 _GO_BETWEENS = frozenset(
@@ -14,7 +13,7 @@ _GO_BETWEENS = frozenset(
 
 def caller_location() -> str:
     """Return "file:line" of the nearest caller outside the libraries, or "" if there is none."""
-    frame: FrameType | None = sys._getframe(1)
+    frame = inspect.currentframe()
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         # The command line is a user of the library like any other.

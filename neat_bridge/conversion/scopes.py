@@ -1,56 +1,130 @@
-"""`policy`, `trace` and `stage`: the state that the gate reads, kept per thread and task."""
+"""`policy`, `trace` and `stage`: the state that the gate reads, kept in a context variable."""
 
 from __future__ import annotations
 
+import inspect
+import weakref
 from collections.abc import Callable, Iterable
-from contextlib import ContextDecorator
-from contextvars import ContextVar
-from functools import reduce
-from typing import Generic, NamedTuple, TypeVar
+from contextvars import ContextVar, Token
+from types import FrameType
+from typing import Any, Generic, TypeVar
 
 from neat_bridge.conversion.collector import ConversionTraceCollector
+from neat_bridge.conversion.decorating import F, Guard, decorate
 from neat_bridge.conversion.kinds import ConversionKind, ConversionPolicy
 from neat_bridge.metadata.parsing import as_instance, as_int
 
 _Given = TypeVar("_Given")
+# Gives the fields of a scope that a block replaces.
+Change = Callable[["Scope"], dict[str, Any]]
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR | inspect.CO_COROUTINE
 
 
-class Scope(NamedTuple):
-    """Everything that the open `with` blocks have set, and the change that each one made."""
+class _Entry:
+    """One entry into a block. `change` is None once it has been revoked."""
 
-    policy: ConversionPolicy = ConversionPolicy.AllowWithTrace
-    allow: frozenset[ConversionKind] = frozenset()
-    max_bytes: int | None = None
-    collectors: tuple[ConversionTraceCollector, ...] = ()
-    stages: tuple[str, ...] = ()
-    changes: tuple[Change, ...] = ()
+    def __init__(self, change: Change) -> None:
+        self.change: Change | None = change
+
+    def revoke(self) -> None:
+        """End this in every context, since one context cannot set another's variable."""
+        self.change = None
+        for reference in _SCOPES.copy():
+            if (scope := reference()) is not None and self in scope.entries:
+                vars(scope).update(vars(Scope(scope.entries)))
 
 
-Change = Callable[[Scope], Scope]
-DEFAULT_SCOPE = Scope()
+class Scope:
+    """Everything that the open blocks have set. It changes only when an entry is revoked."""
+
+    def __init__(self, entries: Iterable[_Entry]) -> None:
+        self.policy = ConversionPolicy.AllowWithTrace
+        self.allow: frozenset[ConversionKind] = frozenset()
+        self.max_bytes: int | None = None
+        self.collectors: tuple[ConversionTraceCollector, ...] = ()
+        self.stages: tuple[str, ...] = ()
+        self.entries: tuple[_Entry, ...] = ()
+        for entry in entries:
+            if (change := entry.change) is not None:
+                vars(self).update(change(self), entries=(*self.entries, entry))
+        _SCOPES.add(weakref.ref(self, _SCOPES.discard))
+
+
+# Not a WeakSet, which cannot be read while another thread adds to it.
+_SCOPES: set[weakref.ref[Scope]] = set()
+DEFAULT_SCOPE = Scope(())
 SCOPE: ContextVar[Scope] = ContextVar("neat_bridge.scope", default=DEFAULT_SCOPE)
 
 
-def _changed(scope: Scope, change: Change) -> Scope:
-    return change(scope)._replace(changes=(*scope.changes, change))
+def _set(entries: Iterable[_Entry]) -> Token[Scope]:
+    scope = Scope(entries)
+    return SCOPE.set(scope if scope.entries else DEFAULT_SCOPE)
 
 
-class Block(ContextDecorator, Generic[_Given]):
+def _suspendable_caller(frame: FrameType | None) -> int | None:
+    """Identify the generator or coroutine that called `frame`, if one did."""
+    caller = frame.f_back if frame else None
+    return id(caller) if caller and caller.f_code.co_flags & _SUSPENDS else None
+
+
+class Block(Generic[_Given]):
     """A `with` block or a decorator. It can be entered again, on any thread."""
 
     def __init__(self, change: Change, given: _Given) -> None:
         self._change, self._given = change, given
+        self._open: dict[_Entry, tuple[Token[Scope], int | None]] = {}
 
     def __enter__(self) -> _Given:
-        SCOPE.set(_changed(SCOPE.get(), self._change))
+        entry, maker = _Entry(self._change), _suspendable_caller(inspect.currentframe())
+        self._open[entry] = _set((*SCOPE.get().entries, entry)), maker
         return self._given
 
     def __exit__(self, *exception: object) -> None:
         # A block in a generator can end out of turn, or in a task that never entered it.
-        newest_first = list(reversed(SCOPE.get().changes))
-        if self._change in newest_first:
-            newest_first.remove(self._change)
-            SCOPE.set(reduce(_changed, reversed(newest_first), DEFAULT_SCOPE))
+        entries = SCOPE.get().entries
+        ending = self._ending(entries, _suspendable_caller(inspect.currentframe()))
+        if ending is None:
+            return
+        try:
+            SCOPE.reset(self._open.pop(ending)[0])
+        except ValueError:  # It was entered in another context.
+            ending.revoke()
+        _set(entry for entry in entries if entry is not ending)
+
+    def _ending(self, entries: tuple[_Entry, ...], frame: int | None) -> _Entry | None:
+        """Return the entry that ends: the caller's own, this context's last, or the only one."""
+        opened = self._open.copy()
+        here = [entry for entry in entries if entry in opened]
+        own = [entry for entry in (opened if frame else here) if opened[entry][1] == frame]
+        if found := own or here:
+            return found[-1]
+        return next(iter(opened)) if len(opened) == 1 else None
+
+    def __call__(self, function: F) -> F:
+        """Return `function` with this block around its body."""
+        return decorate(function, lambda: _Body(self._change))
+
+
+class _Body(Guard):
+    """Guards one call of a decorated function. Blocks that it opens are suspended with it."""
+
+    def __init__(self, change: Change) -> None:
+        self._entry = _Entry(change)
+        self._own = [self._entry]
+
+    def __enter__(self) -> None:
+        self._callers = SCOPE.get().entries
+        _set((*self._callers, *self._own))
+
+    def __exit__(self, *exception: object) -> None:
+        entries, callers, self._callers = SCOPE.get().entries, self._callers, ()
+        self._own = [entry for entry in entries if entry not in callers]
+        _set(entry for entry in entries if entry in callers)
+
+    def returned(self) -> None:
+        """Leave open the blocks that the function entered for its caller, as in an `ExitStack`."""
+        if left_open := [entry for entry in self._own if entry is not self._entry]:
+            _set((*SCOPE.get().entries, *left_open))
 
 
 def policy(
@@ -58,7 +132,7 @@ def policy(
     allow: Iterable[ConversionKind | str] | ConversionKind | str = (),
     max_bytes: int | None = None,
 ) -> Block[None]:
-    """Set the conversion policy for a `with` block. The innermost policy wins whole.
+    """Set the conversion policy for a `with` block or a function. The innermost one wins whole.
 
     Args:
         policy: "strict" refuses copies, "allow_with_trace" records every conversion in the open
@@ -70,7 +144,7 @@ def policy(
     rule = ConversionPolicy.parse(policy)
     allowed = frozenset(map(ConversionKind.parse, as_instance(kinds, Iterable, "allow")))
     cap = None if max_bytes is None else as_int(max_bytes, "max_bytes", 0)
-    return Block(lambda scope: scope._replace(policy=rule, allow=allowed, max_bytes=cap), None)
+    return Block(lambda scope: {"policy": rule, "allow": allowed, "max_bytes": cap}, None)
 
 
 def trace(collector: ConversionTraceCollector | None = None) -> Block[ConversionTraceCollector]:
@@ -81,9 +155,9 @@ def trace(collector: ConversionTraceCollector | None = None) -> Block[Conversion
     log = ConversionTraceCollector() if collector is None else collector
     as_instance(log, ConversionTraceCollector, "collector")
 
-    def opened(scope: Scope) -> Scope:
+    def opened(scope: Scope) -> dict[str, Any]:
         others = (open_log for open_log in scope.collectors if open_log is not log)
-        return scope._replace(collectors=(*others, log))
+        return {"collectors": (*others, log)}
 
     return Block(opened, log)
 
@@ -91,4 +165,4 @@ def trace(collector: ConversionTraceCollector | None = None) -> Block[Conversion
 def stage(label: str) -> Block[None]:
     """Put `label` before the name of every conversion in a `with` block."""
     as_instance(label, str, "A stage")
-    return Block(lambda scope: scope._replace(stages=(*scope.stages, label)), None)
+    return Block(lambda scope: {"stages": (*scope.stages, label)}, None)

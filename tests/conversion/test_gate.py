@@ -3,6 +3,7 @@ import contextvars
 import gc
 import inspect
 import pickle
+import sys
 import threading
 import tracemalloc
 import weakref
@@ -148,6 +149,7 @@ def test_an_entry_keeps_no_memory_alive():
     assert len(log.traces) == 2
 
 
+@pytest.mark.skipif(getattr(sys.flags, "thread_inherit_context", 0), reason="threads inherit")
 def test_scopes_belong_to_their_thread(frame):
     made = []
     with records(), nb.policy("strict"):
