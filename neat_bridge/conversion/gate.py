@@ -6,6 +6,7 @@ or an export. The target of a copy is always a description, since it gives the s
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from contextlib import AbstractContextManager
@@ -36,10 +37,12 @@ def convert(
     Call this before anything is allocated or touched. Work that raises leaves no entry.
     """
     scope = SCOPE.get()
-    # Outside every block, only the limit on size can refuse.
+    # Outside every block only the limit on size can refuse, and a dense result's size is plain.
     if kind.copies and (
         scope is not DEFAULT_SCOPE
-        or (isinstance(target, Description) and target.nbytes > limits.current.max_output_bytes)
+        or isinstance(target, str)
+        or target.planes
+        or math.prod(target.shape) * target.dtype.itemsize > limits.current.max_output_bytes
     ):
         approve(kind, operation, source, target)
     work: AbstractContextManager[None] = _UNRECORDED

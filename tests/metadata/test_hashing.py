@@ -41,11 +41,11 @@ def test_a_device_made_from_another_has_its_own_name():
     assert pickle.loads(pickle.dumps(nb.Device("sima_cvu", 0, True))).emulated
 
 
-def test_outside_every_block_the_gate_makes_two_python_calls():
+def test_outside_every_block_the_gate_makes_one_python_call():
     desc = Description(nb.TensorDType.UInt8, (4, 4), (4, 1))
 
     def gated():
         with convert(nb.ConversionKind.Convert, "to", desc, desc):
             pass
 
-    assert python_calls(gated) == ["gated", "convert", "nbytes"]
+    assert python_calls(gated) == ["gated", "convert"]
