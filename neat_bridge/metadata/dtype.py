@@ -110,6 +110,12 @@ class TensorDType(Named):
 _BY_NAME = {dtype.label: dtype for dtype in TensorDType}
 
 
+def element_type(dtype: Any) -> TensorDType:
+    """Return the type of an array's values, in either byte order. The caller sees to the order."""
+    swapped = isinstance(dtype, np.dtype) and not dtype.isnative
+    return TensorDType.parse(dtype.newbyteorder("=") if swapped else dtype)
+
+
 def keeps_values(source: TensorDType, target: TensorDType) -> bool:
     """Tell whether a cast from `source` to `target` is exact for every value."""
     if target is TensorDType.BFloat16:

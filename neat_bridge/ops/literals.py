@@ -13,7 +13,7 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
-from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.dtype import TensorDType, element_type
 from neat_bridge.metadata.labels import describe, relabelled
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.metadata.semantic import Semantic, TextSpec
@@ -27,7 +27,7 @@ def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
     """Copy a sequence of numbers into a new tensor."""
     device, typed = placement(memory), isinstance(data, _BUFFERS) or hasattr(data, "__array__")
     values = _as_numbers(data)
-    given = TensorDType.parse(values.dtype)
+    given = element_type(values.dtype)
     wanted = TensorDType.parse(dtype) if dtype is not None else given if typed else _usual(values)
     if not wanted.in_numpy or not _fits(values, wanted):
         raise BridgeValueError(
@@ -60,7 +60,7 @@ def _usual(values: Array) -> TensorDType:
     if values.dtype.kind == "f":
         return TensorDType.Float32
     small = values.dtype.kind == "i" and _fits(values, TensorDType.Int32)
-    return TensorDType.Int32 if small else TensorDType.parse(values.dtype)
+    return TensorDType.Int32 if small else element_type(values.dtype)
 
 
 def _fits(values: Array, dtype: TensorDType) -> bool:
