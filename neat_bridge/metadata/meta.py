@@ -210,6 +210,8 @@ _PARSERS: dict[str, Any] = {
 
 def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
     """Return the array library, and `value` in floats that can count a large frame's pixels."""
+    for part in value if isinstance(value, (list, tuple)) else (value,):
+        _require_decoded(part, name)
     if (
         is_instance(value, "torch", "Tensor")
         and value.layout is torch.strided
@@ -234,6 +236,15 @@ def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
             f"{name} has the shape {tuple(values.shape)}. Pass (..., {columns} or more)."
         )
     return library, values
+
+
+def _require_decoded(value: Any, name: str) -> None:
+    """Refuse quantised or tiled numbers, which NumPy would take as they lie."""
+    semantic = getattr(value, "semantic", None)
+    if getattr(semantic, "tess", None):
+        raise BridgeValueError(f"{name} is tiled, so not in order. Call detessellate() first.")
+    if getattr(semantic, "quant", None) or getattr(value, "is_quantized", None) is True:
+        raise BridgeValueError(f"{name} is quantised, so not in pixels. Call dequantize() first.")
 
 
 def _with_columns(library: Any, columns: tuple[Any, ...], values: Any) -> Any:

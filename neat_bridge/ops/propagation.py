@@ -118,7 +118,8 @@ def _quant(quant: QuantSpec, view: _Selection) -> QuantSpec | None:
         return quant
     indices = view.indices(quant.axis)
     if not indices:
-        return None
+        # A per-channel spec needs a channel. Any one scale is true of no elements.
+        return QuantSpec(quant.scales[0], quant.zero_points[0])
     scales = tuple(quant.scales[index] for index in indices)
     points = tuple(quant.zero_points[index] for index in indices)
     if quant.axis in view.fixed:

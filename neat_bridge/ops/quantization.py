@@ -40,7 +40,9 @@ def dequantize_step(desc: Description, operation: str = "dequantize") -> Step:
     """Decide the way from quantised integers to float32."""
     if desc.semantic.quant is None:
         raise BridgeValueError(
-            f"{desc} has no scale and zero point. Give them with "
+            f"{desc} has no scale and zero point. They are dropped by view(dtype), by a cast that "
+            "is not exact, and by a reshape if they are per channel. Dequantise before those, or "
+            "give them with "
             "t.relabel(semantic=dataclasses.replace(t.semantic, quant=nb.QuantSpec(...)))."
         )
     _require_addressable(desc, desc.semantic.quant)
