@@ -110,10 +110,17 @@ class TensorDType(Named):
 _BY_NAME = {dtype.label: dtype for dtype in TensorDType}
 
 
+def is_swapped(value: Any) -> bool:
+    """Tell whether `value` is or names a NumPy dtype that is not in the machine's byte order."""
+    try:
+        return not np.dtype(value).isnative
+    except (TypeError, ValueError, SyntaxError):
+        return False
+
+
 def element_type(dtype: Any) -> TensorDType:
     """Return the type of an array's values, in either byte order. The caller sees to the order."""
-    swapped = isinstance(dtype, np.dtype) and not dtype.isnative
-    return TensorDType.parse(dtype.newbyteorder("=") if swapped else dtype)
+    return TensorDType.parse(np.dtype(dtype).newbyteorder("=") if is_swapped(dtype) else dtype)
 
 
 def keeps_values(source: TensorDType, target: TensorDType) -> bool:
