@@ -17,6 +17,7 @@
 
 #include "isa.h"
 #include "kernels.h"
+#include "taps.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -274,6 +275,29 @@ bool copy_array(int isa, nb::handle target_array, nb::handle source_array) {
     return copy(stages, target.data(), source.data(), target.item(), axes, rank);
 }
 
+// For each computed sample, the first position in the cut that it reads, and its weights.
+nb::list tap_table(int filter, nb::handle given, bool two) {
+    require(filter >= 0 && filter < kFilterCount, "geometry");
+    const Axis axis = as_axis(given, kMaxSide, kMaxSide);
+    nb::list table;
+    const auto add_runs = [&](const auto& taps) {
+        for (const auto& run : taps.runs) {
+            const auto* weights = &taps.weights[run.at];
+            table.append(nb::make_tuple(run.first, std::vector(weights, weights + run.count)));
+        }
+    };
+    if (axis.count == 0) return table;
+    if (two) {
+        for (const auto [left, weight] : two_taps(Filter(filter), axis))
+            table.append(nb::make_tuple(left, std::array{(1 << kBlendBits) - weight, weight}));
+    } else if (Filter(filter) == Filter::CvCubic || Filter(filter) == Filter::CvArea) {
+        add_runs(opencv_taps(Filter(filter), axis));
+    } else {
+        add_runs(pillow_taps(Filter(filter), axis));
+    }
+    return table;
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -296,4 +320,5 @@ NB_MODULE(_core, module) {
     module.def("resample", resample_jobs);
     module.def("convert", convert_image);
     module.def("copy", copy_array);
+    module.def("tap_table", tap_table);
 }

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../neat_bridge/pixels/tap_rules.h"
+
 namespace neat {
 
 // Keeps every byte offset within a row inside 32 bits.
@@ -45,26 +47,7 @@ struct Image {
     int plane_width(int plane) const { return ((width - 1) >> column_shift(plane)) + 1; }
 };
 
-// Filter, Axis, Geometry and Levels mirror neat_bridge/pixels/specs.py, which explains them.
-enum class Filter {
-    CvNearest,
-    CvLinear,
-    CvCubic,
-    CvArea,
-    PilNearest,
-    PilBilinear,
-    PilBicubic,
-    PilBox,
-    PilHamming,
-    PilLanczos,
-    TorchNearest,
-};
-constexpr int kFilterCount = 11;
-
-struct Axis {
-    int start, length, resized, first, count, offset;
-};
-
+// Geometry and Levels mirror neat_bridge/pixels/specs.py, which explains them.
 struct Geometry {
     Axis rows, columns;
     Filter filter;

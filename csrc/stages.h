@@ -12,10 +12,7 @@ namespace neat {
 constexpr int kSlack = 64;
 // Column tables are padded to a multiple of this, by repeating their last column.
 constexpr int kBlock = 32;
-// Bits of a two-tap weight.
-constexpr int kBlendBits = 14;
-// Bits of one of Pillow's weights, and how many of them its low half holds.
-constexpr int kFixedBits = 22;
+// How many bits of one of Pillow's weights its low half holds.
 constexpr int kLowBits = 11;
 // Rows that `fixed_columns` filters at once, and the most that one call may sum.
 constexpr int kRowGroup = 8;

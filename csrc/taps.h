@@ -8,11 +8,6 @@
 
 namespace neat {
 
-// Sample `left`, and `weight` (below 1 << kBlendBits) of the way to the next one.
-struct TwoTaps {
-    int left, weight;
-};
-
 // For nearest filters, OpenCV's linear filter, and its area filter when either axis grows.
 std::vector<TwoTaps> two_taps(Filter filter, const Axis& axis);
 

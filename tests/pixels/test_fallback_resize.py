@@ -61,7 +61,7 @@ def test_gives_opencvs_pixels(rule, flag, limit):
 def test_gives_pillows_pixels(name):
     for frame, size, got in cases(Filter[f"PIL_{name}"]):
         want = np.asarray(PIL.Image.fromarray(frame).resize(size[::-1], PIL.Image.Resampling[name]))
-        assert distance(got, want) <= (name == "HAMMING"), (frame.shape, size)
+        assert distance(got, want) == 0, (frame.shape, size)
 
 
 def test_picks_the_pixels_that_torch_picks():

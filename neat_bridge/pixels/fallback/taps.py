@@ -1,7 +1,8 @@
 """Filter taps: which source samples make each output sample, and with what weights.
 
 Each rule repeats its library's own floating-point steps. Exact arithmetic would pick other pixels
-at some sizes.
+at some sizes. The compiled kernels take the same rules from `tap_rules.h`, and a test holds the two
+equal.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ class Taps(NamedTuple):
 
     def in_fixed_point(self) -> Taps:
         """Round the weights to the 22 bits that Pillow keeps for 8-bit samples."""
-        return Taps(self.index, np.rint(self.weight * (1 << 22)) / (1 << 22))
+        whole = np.trunc(self.weight * (1 << 22) + np.copysign(0.5, self.weight))
+        return Taps(self.index, whole / (1 << 22))
 
 
 def blends_two(geometry: Geometry) -> bool:
@@ -75,9 +77,10 @@ def _cv_window(profile: Callable[[Array], Array], radius: int) -> _Rule:
 def _cv_area(at: Array, length: int, resized: int) -> tuple[Array, Any]:
     scale = _cv_scale(length, resized)
     begin = at * scale
+    end = np.minimum(begin + scale, length)
     index = np.floor(begin) + np.arange(math.ceil(scale) + 1)
-    covered = np.minimum(index + 1, np.minimum(begin + scale, length)) - np.maximum(index, begin)
-    return index, _normalised(np.where(covered > 1e-3, covered, 0.0))
+    covered = np.minimum(index + 1, end) - np.maximum(index, begin)
+    return index, np.where(covered > 1e-6, covered / (end - begin), 0.0)
 
 
 def _cv_area_growing(at: Array, length: int, resized: int) -> tuple[Array, Any]:
@@ -87,9 +90,14 @@ def _cv_area_growing(at: Array, length: int, resized: int) -> tuple[Array, Any]:
     return left + np.arange(2), np.hstack([1 - share, share])
 
 
+def _pil_scale(length: int, resized: int) -> float:
+    # Pillow holds the edges of its box as floats.
+    return float(np.float32(length)) / resized
+
+
 def _pil_nearest(at: Array, length: int, resized: int) -> tuple[Array, Any]:
     # Pillow adds the step again and again, and its rounding errors choose the pixel.
-    steps = np.full(at.max() + 1, length / resized)
+    steps = np.full(at.max() + 1, _pil_scale(length, resized))
     steps[0] /= 2
     return np.floor(np.cumsum(steps)[at]), 1.0
 
@@ -98,7 +106,7 @@ def _pil_window(profile: Callable[[Array], Array], radius: float) -> _Rule:
     def rule(at: Array, length: int, resized: int) -> tuple[Array, Any]:
         if length == resized:
             return at, 1.0
-        scale = length / resized
+        scale = _pil_scale(length, resized)
         stretch = max(scale, 1.0)
         centre, support = (at + 0.5) * scale, radius * stretch
         begin = np.maximum(np.trunc(centre - support + 0.5), 0)
@@ -115,7 +123,8 @@ def _torch_nearest(at: Array, length: int, resized: int) -> tuple[Array, Any]:
 
 
 def _normalised(weight: Array) -> Array:
-    shares: Array = weight / weight.sum(axis=1, keepdims=True)
+    # `sum` would add in another order than Pillow does.
+    shares: Array = weight / weight.cumsum(axis=1)[:, -1:]
     return shares
 
 
@@ -139,7 +148,9 @@ def _keys(a: float) -> Callable[[Array], Array]:
 
 
 def _hamming(x: Array) -> Array:
-    return np.where(abs(x) < 1, np.sinc(x) * (0.54 + 0.46 * np.cos(np.pi * x)), 0.0)
+    # Pillow's two constants are floats.
+    window = float(np.float32(0.54)) + float(np.float32(0.46)) * np.cos(np.pi * x)
+    return np.where(x == 0, 1.0, np.where(abs(x) < 1, np.sinc(x) * window, 0.0))
 
 
 def _lanczos(x: Array) -> Array:

@@ -1,0 +1,54 @@
+"""The C++ kernels and the PyTorch fallback each work out their taps. The tables must be equal."""
+
+import numpy as np
+import pytest
+
+from neat_bridge import _core
+from neat_bridge.pixels.fallback.taps import blends_two, taps_of
+from neat_bridge.pixels.specs import Axis, Filter, Geometry
+
+NEAREST = (Filter.CV_NEAREST, Filter.PIL_NEAREST, Filter.TORCH_NEAREST)
+SIZES = [
+    *((1, 1), (1, 7), (7, 1), (9, 9), (64, 32), (63, 21), (1080, 256), (375, 224), (224, 1333)),
+    # Some of the area filter's taps cover under a thousandth of a sample.
+    *((1920, 1333), (2003, 2002)),
+    *np.random.default_rng(0).integers(1, 300, (60, 2)).tolist(),
+]
+AXES = [
+    *(Axis(0, length, resized, 0, resized, 0) for length, resized in SIZES),
+    Axis(0, 500, 341, 58, 224, 0),
+    # float32 cannot hold this length.
+    Axis(0, 2**24 + 1, 100_003, 99_990, 13, 0),
+]
+
+
+def dense(index, weight, origin, width):
+    """Return one row of weights per output, in which the taps of one source sample are summed."""
+    table = np.zeros((len(index), width))
+    outputs, taps = np.nonzero(weight)
+    np.add.at(table, (outputs, (index - origin)[outputs, taps]), weight[outputs, taps])
+    return table
+
+
+@pytest.mark.parametrize("rule", Filter)
+def test_the_fallback_has_the_taps_of_the_kernels(rule):
+    for axis in AXES:
+        geometry = Geometry(axis, axis, rule)
+        two = rule in (*NEAREST, Filter.CV_LINEAR) or blends_two(geometry)
+        runs = _core.tap_table(rule, axis, two)
+        taps = taps_of(geometry)[0]
+        # The kernels' weights are 14-bit integers, float32, or Pillow's 22-bit integers.
+        if two:
+            unit, limit = 2**14, 0 if rule in NEAREST else 0.501
+        elif rule in (Filter.CV_CUBIC, Filter.CV_AREA):
+            unit, limit = 1, 2**-22 if rule is Filter.CV_CUBIC else 2**-25
+        else:
+            unit, limit, taps = 2**22, 0, taps.in_fixed_point()
+        origin = taps.index[:, :1]
+        width = taps.index.shape[1] + 2
+        compiled = np.zeros((axis.count, width))
+        for row, start, (first, weights) in zip(compiled, origin[:, 0], runs, strict=True):
+            assert first >= start, axis
+            row[first - start : first - start + len(weights)] = weights
+        ours = dense(taps.index, taps.weight, origin, width) * unit
+        assert np.abs(ours - compiled).max() <= limit, axis
