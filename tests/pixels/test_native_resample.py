@@ -60,7 +60,7 @@ def isa(request):
 
 
 def run(image, geometry, levels=None, size=None, threads=1):
-    return resampled(image, geometry, levels, size, lambda j, v: native.resample([j], v, threads))
+    return resampled(image, geometry, levels, size, native, threads)
 
 
 def resized_by(rule):

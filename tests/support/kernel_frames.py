@@ -55,12 +55,12 @@ def plain_levels(color=PixelFormat.RGB, dtype=TensorDType.Float32):
     return Levels(color, dtype, (1.0,) * n, (0.0,) * n, (114.0,) * n)
 
 
-def resampled(image, geometry, levels=None, size=None, backend=fallback):
+def resampled(image, geometry, levels=None, size=None, backend=fallback, threads=1):
     """Return the output as an HWC array."""
     levels = levels or plain_levels()
     size = size or (geometry.rows.count, geometry.columns.count)
     out = np.full((*size, len(levels.gain)), 77, levels.dtype.carrier)
-    backend.resample([Job(image, geometry, out.transpose(2, 0, 1))], levels, 1)
+    backend.resample([Job(image, geometry, out.transpose(2, 0, 1))], levels, threads)
     return out
 
 
