@@ -25,6 +25,9 @@ Array = NDArray[Any]
 # NumPy takes a null pointer as a request to allocate, so empty memory points here instead.
 _NOWHERE = np.zeros(1, np.uint8)
 
+# ctypes gives the base of its typed pointers no public name.
+_TYPED_POINTER = ctypes.POINTER(ctypes.c_char).__bases__
+
 
 class _Owner:
     """Has no finaliser, since Python discards a Ctrl-C that lands in one."""
@@ -119,7 +122,7 @@ def as_address(data: Any) -> int | None:
 
     A ctypes pointer and a NumPy integer are buffers too, but of the address's own bytes.
     """
-    if isinstance(data, (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)):
+    if isinstance(data, (ctypes.c_void_p, ctypes.c_char_p, *_TYPED_POINTER)):
         return ctypes.cast(data, ctypes.c_void_p).value or 0
     return int(data) if isinstance(data, (int, np.integer)) else None
 

@@ -9,15 +9,16 @@ import numpy as np
 from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeValueError, ReadOnlyError
 from neat_bridge.memory.devices import allocate_storage
+from neat_bridge.memory.host import OwnedBuffer
 from neat_bridge.memory.mapping import MapMode
 from neat_bridge.memory.owner import Array, force_writable
 from neat_bridge.memory.storage import TensorBuffer
-from neat_bridge.memory.torch_storage import TorchBuffer
+from neat_bridge.memory.torch_storage import TorchBuffer, allocate_on
 from neat_bridge.metadata.description import Description, Plane
 from neat_bridge.metadata.device import CPU, DeviceType
 from neat_bridge.metadata.strides import extent
 
-_HOST = DeviceType.CPU
+_HOST, _CUDA = DeviceType.CPU, DeviceType.CUDA
 
 
 class Placed:
@@ -53,7 +54,12 @@ class Placed:
     @property
     def on_torch_device(self) -> bool:
         """Whether work on it goes through torch. All other memory is reached as NumPy arrays."""
-        return not self.on_host and isinstance(self.parts()[0].storage, TorchBuffer)
+        desc, storage = self.desc, self.storage
+        if desc.device.type is _HOST:
+            return False
+        if desc.planes:
+            storage = storage._locate(desc.planes[0].segment)[0]
+        return isinstance(storage, TorchBuffer)
 
     def span(self) -> tuple[int, int]:
         """Return the first byte of a dense tensor in its storage, and the one after the last."""
@@ -95,14 +101,23 @@ class Placed:
     def tensor(self, *, write: bool = False) -> Any:
         """Return a dense tensor with plain strides as a torch view.
 
-        torch has no read-only tensors: without `write`, the caller must only read.
+        torch has no read-only tensors: without `write`, the caller must only read. On a GPU the
+        view is good for work on the current stream; for another stream, ask again there.
         """
-        if write:
+        if write and self.desc.read_only:
             self.require_writable()
         if isinstance(self.storage, TorchBuffer):
-            return self.storage.tensor(self.desc)
+            return self.storage.tensor(self.desc, write)
         view = torch.from_numpy(force_writable(self.array(write=write)))
         return view if self.desc.dtype.in_numpy else view.view(self.desc.dtype.torch)
+
+    def address(self, *, write: bool = False) -> int:
+        """Return where a dense tensor on a torch device starts, for work on the current stream."""
+        if write and self.desc.read_only:
+            self.require_writable()
+        assert isinstance(self.storage, TorchBuffer)
+        start: int = self.storage.use(write).data_ptr()
+        return start + self.desc.offset
 
     def require_writable(self) -> None:
         """Raise if the tensor is read-only."""
@@ -133,7 +148,31 @@ class Placed:
 
 def allocate(desc: Description) -> Placed:
     """Allocate, without initialising, the memory of a packed description."""
+    if desc.device.type is _CUDA:
+        return Placed(allocate_on(desc.device.id, desc, desc.device), desc)
     storage = allocate_storage(desc.nbytes, desc.device)
     if storage.device.emulated != desc.device.emulated:
         desc = desc._replace(device=storage.device)
     return Placed(storage, desc)
+
+
+def allocate_view(desc: Description, nbytes: int) -> tuple[Placed, Any]:
+    """Allocate as `allocate` does, and also give the ndarray or torch tensor to write through.
+
+    `desc` is dense, and `nbytes` is its size. On a GPU the view is for this call alone: it must be
+    neither handed on nor reshaped in place.
+    """
+    device = desc.device
+    if device.type is _HOST:
+        host = OwnedBuffer(nbytes)
+        return Placed(host, desc), np.ndarray(desc.shape, desc.dtype.carrier, host._bytes)
+    if device.type is _CUDA:
+        storage = allocate_on(device.id, desc, device)
+        return Placed(storage, desc), storage._alias
+    result = allocate(desc)
+    return result, result.tensor(write=True) if result.on_torch_device else result.array(write=True)
+
+
+def allocate_pinned(desc: Description) -> Placed:
+    """Allocate page-locked host memory. torch reuses it only once every copy from it has run."""
+    return Placed(allocate_on("cpu", desc, CPU, pinned=True), desc)

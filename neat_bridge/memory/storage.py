@@ -16,6 +16,11 @@ from neat_bridge.metadata.parsing import Named, as_instance, as_int
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+SEGMENTS_KEPT = (
+    "A copy keeps segments only if it is a clone or a move of a contiguous tensor that covers them "
+    "all: wrap the whole storage as bytes, copy that, and describe the result."
+)
+
 
 class StorageKind(Named):
     """Who owns the memory: this library, another one, a GStreamer sample, or a device."""
@@ -190,6 +195,8 @@ class TensorBuffer:
             if candidate.name == segment:
                 return self, offset, candidate.size_bytes
             offset += candidate.size_bytes
+        if not self._segments:
+            raise BridgeValueError(f"{self!r} has no segments, so no {segment!r}. {SEGMENTS_KEPT}")
         names = [candidate.name for candidate in self._segments]
         raise BridgeValueError(f"{self!r} has no segment {segment!r}. Name one of {names}.")
 

@@ -9,8 +9,12 @@ import numpy as np
 
 from neat_bridge._lazy import torch
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.memory.placed import Placed, allocate
-from neat_bridge.metadata.description import Description
+from neat_bridge.errors import DeviceError
+from neat_bridge.memory import streams
+from neat_bridge.memory.placed import Placed, allocate, allocate_pinned
+from neat_bridge.memory.torch_storage import TorchBuffer
+from neat_bridge.metadata.description import Description, Segment
+from neat_bridge.metadata.device import DeviceType
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.strides import blocks, extent
 from neat_bridge.ops.selection import indexed
@@ -58,16 +62,70 @@ def pieces(source: Placed) -> Iterator[tuple[tuple[slice, ...], Any]]:
 def copy_into(result: Placed, source: Placed) -> Placed:
     """Copy the values of `source` to `result`, which has the same shape, dtype and planes."""
     for target, part in zip(result.parts(), source.parts(), strict=True):
-        if target.on_torch_device or part.on_torch_device:
-            target.tensor(write=True).copy_(readable_tensor(part))
-        else:
+        if not (target.on_torch_device or part.on_torch_device):
             backends.copy(target.array(write=True), part.array())
+        elif target.on_host or part.on_host:
+            _refuse_in_capture(part if target.on_host else target)
+            target.tensor(write=True).copy_(readable_tensor(part))
+            streams.release_finished()
+        else:
+            target.tensor(write=True).copy_(readable_tensor(part))
     return result
+
+
+def upload(result: Placed, source: Placed) -> Placed:
+    """Queue a copy from the host to a GPU on the current stream, and do not wait for it.
+
+    Memory that is not pinned goes through some that is, so the caller may overwrite it at once.
+    """
+    device = result.desc.device.id
+    direct = is_pinned(source) and all(part.has_plain_strides() for part in source.parts())
+    if not direct:
+        _refuse_in_capture(result)
+        source = copy_into(allocate_pinned(source.desc.packed()), source)
+    for target, part in zip(result.parts(), source.parts(), strict=True):
+        target.tensor(write=True).copy_(part.tensor(), non_blocking=True)
+    if direct and not streams.capturing(device):
+        assert isinstance(source.storage, TorchBuffer)
+        source.storage.uploading(device)
+    return result
+
+
+def is_pinned(source: Placed) -> bool:
+    """Tell whether the memory is page-locked host memory of torch's."""
+    storage = source.storage
+    return source.on_host and isinstance(storage, TorchBuffer) and storage.is_pinned()
+
+
+def _refuse_in_capture(on_device: Placed) -> None:
+    device = on_device.desc.device
+    if device.type is DeviceType.CUDA and streams.capturing(device.id):
+        raise DeviceError(
+            f"A CUDA graph is being captured, and cannot hold this copy between the host and "
+            f"{device}. Make it outside the graph, or upload pinned memory with non_blocking=True."
+        )
 
 
 def pack(source: Placed, target: Description) -> Placed:
     """The work of a Pack or a Transfer: allocate `target`, and fill it."""
-    return copy_into(allocate(target), source)
+    return keep_segments(copy_into(allocate(target), source), source)
+
+
+def kept_segments(source: Placed) -> tuple[Segment, ...]:
+    """Return the segments that a plain copy has: all, if each of their bytes stays where it is."""
+    segments, desc = source.storage.sima_segments, source.desc
+    if not segments or not desc.is_contiguous():
+        return ()
+    first = source.parts()[0]
+    whole = first.storage is source.storage and not first.desc.offset
+    return segments if whole and desc.nbytes >= sum(s.size_bytes for s in segments) else ()
+
+
+def keep_segments(copy: Placed, source: Placed) -> Placed:
+    """Give the new storage of a plain copy the segments that it keeps."""
+    if source.storage._segments and not copy.storage._segments:
+        copy.storage._segments = kept_segments(source)
+    return copy
 
 
 def pack_step(desc: Description, operation: str) -> Step:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from neat_bridge._lazy import torch
 from neat_bridge.conversion.gate import convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.errors import BridgeValueError, ExchangeError
-from neat_bridge.interop import dlpack, numpy_arrays
+from neat_bridge.errors import BridgeError, BridgeValueError, ExchangeError
+from neat_bridge.interop import cuda_arrays, dlpack, numpy_arrays
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
+from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.metadata.device import CPU
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.parsing import as_copy
@@ -22,6 +21,8 @@ from neat_bridge.ops.transfers import cast_and_transfer_steps, transfer_steps
 
 T = TypeVar("T")
 _VIEW = ConversionKind.View
+# What NumPy can be asked for; in an old one, something that equals no request.
+_NUMPY_VERSION = dlpack.VERSION if dlpack.NUMPY_HAS_VERSIONS else object()
 
 
 def hand_over(
@@ -68,25 +69,53 @@ def _writable_tensor(source: Placed) -> Any:
     return source.tensor(write=True)
 
 
+def cuda_array_interface(source: Placed) -> dict[str, Any]:
+    """Export through the CUDA array interface, which can only be a View."""
+    desc, storage = source.desc, source.parts()[0].storage
+    if not isinstance(storage, TorchBuffer) or storage.order is None:
+        raise _NoInterfaceError(f"{desc} has no __cuda_array_interface__. Call cuda() first.")
+    desc.require_dense("__cuda_array_interface__")
+    if not desc.dtype.in_numpy:
+        raise ExchangeError(
+            f"The CUDA array interface has no {desc.dtype.label}. Use DLPack, or to_torch()."
+        )
+    # The consumer is unknown, and torch aborts on a negative stride.
+    if not source.has_plain_strides():
+        raise ExchangeError(
+            f"{desc} has the strides {desc.strides}, which not every consumer of "
+            "__cuda_array_interface__ survives. Call contiguous() first, or use DLPack."
+        )
+    with convert(_VIEW, "__cuda_array_interface__", desc, "CUDA array"):
+        return cuda_arrays.unwrap(source)
+
+
+class _NoInterfaceError(BridgeError, AttributeError):
+    """Makes `hasattr` false, which is how consumers tell that an array is not on a GPU."""
+
+
 def dlpack_device(source: Placed) -> tuple[int, int]:
     """Return DLPack's code for the device. One that only `map` reaches is an extension device."""
     if source.desc.device is CPU or source.on_host:
         return dlpack.HOST
-    if source.on_torch_device:
-        kind, index = source.parts()[0].storage.holder.__dlpack_device__()
-        return int(kind), index
+    storage = source.parts()[0].storage
+    if isinstance(storage, TorchBuffer):
+        return dlpack.code_of(storage)
     return dlpack.EXTENSION_DEVICE, source.desc.device.id
 
 
 def to_dlpack(source: Placed, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> Any:
     """Export a capsule. Every refusal is a BufferError: consumers retry after a TypeError."""
     desc = source.desc
-    if stream is dl_device is copy is None and max_version == (1, 0):
+    if stream is dl_device is copy is None:
         # The commonest hand-off of all, an imported array passed straight on, needs no decisions.
         array = source.storage._ready_array(desc)
         if array is not None and (array.itemsize == 1 or source.has_plain_strides()):
-            pass_view("__dlpack__", desc, "DLPack")
-            return array.__dlpack__(max_version=max_version)
+            if max_version == _NUMPY_VERSION:
+                pass_view("__dlpack__", desc, "DLPack")
+                return array.__dlpack__(max_version=max_version)
+            if not desc.read_only and (max_version is None or max_version == dlpack.VERSION):
+                pass_view("__dlpack__", desc, "DLPack")
+                return array.__dlpack__()
     desc.require_dense("DLPack")
     try:
         copy, versioned = as_copy(copy), max_version is not None and max_version[0] >= 1
@@ -98,15 +127,7 @@ def to_dlpack(source: Placed, stream: Any, max_version: Any, dl_device: Any, cop
     steps = _dlpack_steps(source, stream, dl_device, versioned)
 
     def capsule(final: Placed) -> Any:
-        in_numpy = final.on_host and final.desc.dtype.in_numpy
-        producer = numpy_arrays.unwrap(final) if in_numpy else final.tensor()
-        options = {} if dlpack_device(final) == dlpack.HOST else {"stream": stream}
-        # torch exports only from the current GPU.
-        with torch.cuda.device_of(producer) if options else nullcontext():
-            made = producer.__dlpack__(max_version=(1, 0) if versioned else None, **options)
-        flags = dlpack.READ_ONLY * final.desc.read_only | dlpack.IS_COPIED * (final is not source)
-        dlpack.add_flags(made, flags)
-        return made
+        return dlpack.unwrap(final, stream, versioned, copied=final is not source)
 
     return hand_over(source, steps, copy, "__dlpack__", "DLPack", capsule)
 
@@ -125,6 +146,6 @@ def _dlpack_steps(source: Placed, stream: Any, dl_device: Any, versioned: bool) 
             f"No consumer can read memory on {desc.device}. Call cpu() first, or ask for "
             f"dl_device={dlpack.HOST}."
         )
+    unflagged = desc.read_only and not (versioned and dlpack.has_versions(source))
     # The consumer is unknown, and torch rejects negative strides or aborts on them.
-    unfit = not source.has_plain_strides() or (desc.read_only and not versioned)
-    return [pack_step(desc, "__dlpack__")] if unfit else []
+    return [pack_step(desc, "__dlpack__")] if unflagged or not source.has_plain_strides() else []

@@ -11,8 +11,21 @@ import numpy as np
 from neat_bridge._lazy import is_instance
 from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.interop import dlpack, numpy_arrays, opencv, planes, torch_tensors
+from neat_bridge.errors import (
+    BridgeTypeError,
+    BridgeValueError,
+    ExchangeError,
+    MissingDependencyError,
+)
+from neat_bridge.interop import (
+    arrays,
+    cuda_arrays,
+    dlpack,
+    numpy_arrays,
+    opencv,
+    planes,
+    torch_tensors,
+)
 from neat_bridge.interop.numpy_arrays import place
 from neat_bridge.interop.opencv import describe_mat
 from neat_bridge.memory import owner
@@ -127,7 +140,46 @@ def from_dlpack(producer: Any, layout: Any, fmt: Any, copy: Any) -> Placed:
         return from_numpy(producer, layout, fmt, copy, "from_dlpack")
     if is_instance(producer, "torch", "Tensor"):
         return from_torch(producer, layout, fmt, copy, "from_dlpack")
-    return adopt(dlpack.wrap(producer, layout, fmt), "from_dlpack", "DLPack", as_copy(copy))
+    copy = as_copy(copy)
+    if arrays.is_gpu_mat(producer):
+        return adopt(cuda_arrays.wrap_gpu_mat(producer, layout, fmt), "from_dlpack", "GpuMat", copy)
+    try:
+        wrapped = dlpack.wrap(producer, layout, fmt)
+    except (ExchangeError, MissingDependencyError):
+        if not copy:
+            raise
+        return _copied_by(producer, layout, fmt)
+    return adopt(wrapped, "from_dlpack", "DLPack", copy)
+
+
+def _copied_by(producer: Any, layout: Any, fmt: Any) -> Placed:
+    """Import a producer that cannot share its memory, by having it copy that to the CPU."""
+    kind = _PACK if dlpack.device_code(producer)[0] in dlpack.HOST_READS else _TRANSFER
+    # DLPack tells the size only with the copy, so the policy is asked before it and after.
+    approve(kind, "from_dlpack", "DLPack", "the producer's copy, cpu")
+    copied = dlpack.copy_to_host(producer, layout, fmt)
+    with convert(kind, "from_dlpack", "DLPack", copied.desc):
+        return copied
+
+
+def from_cuda_array(array: Any, layout: Any, fmt: Any) -> Placed:
+    """Import an array that is on a GPU, as a View."""
+    operation, kind = "from_cuda_array", type(array).__name__
+    if isinstance(array, Placed):
+        if array.on_torch_device:
+            labelled = array.viewed(relabelled(array.desc, layout=layout, fmt=fmt))
+            return adopt(labelled, operation, str(array.desc))
+        kind = f"Tensor on {array.desc.device}"
+    elif is_instance(array, "torch", "Tensor"):
+        if array.is_cuda:
+            return from_torch(array, layout, fmt, None, operation)
+        kind = f"torch tensor on {array.device}"
+    elif (wrapped := arrays.wrap(array, layout, fmt, gpu=True)) is not None:
+        return adopt(wrapped, operation, "CUDA array")
+    raise BridgeTypeError(
+        f"from_cuda_array takes an array on a GPU, and was given a {kind}. Wrap host memory with "
+        "from_numpy, from_torch or from_dlpack, and move it with cuda()."
+    )
 
 
 def from_cv_mat(
@@ -146,6 +198,9 @@ def from_cv_mat(
     color_space, device = parse_color_space(color_space) or None, placement(memory)
     if is_instance(mat, "cv2", "UMat"):
         return _download(mat, fmt, color_space, device, operation)
+    if arrays.is_gpu_mat(mat):
+        wrapped = arrays.as_mat(cuda_arrays.wrap_gpu_mat(mat), fmt, color_space)
+        return adopt(wrapped, operation, "GpuMat", None, device)
     mat = numpy_arrays.as_array(mat, operation)
     if not opencv.has_view(mat, fmt):
         tight = packed_strides(mat.shape, mat.itemsize)
@@ -206,7 +261,10 @@ def _wrap_plane(plane: Any) -> Placed:
         return torch_tensors.wrap(plane)
     if isinstance(plane, np.ndarray) and plane.dtype.isnative:
         return numpy_arrays.wrap(plane)
+    foreign = not (isinstance(plane, np.ndarray) or is_instance(plane, "torch", "Tensor"))
+    if foreign and (wrapped := arrays.wrap(plane)) is not None:
+        return wrapped
     raise BridgeTypeError(
         f"A plane is a {type(plane).__name__} that cannot be viewed. Pass ndarrays in the "
-        "machine's byte order, torch tensors or Tensors."
+        "machine's byte order, torch tensors, Tensors, or arrays that have DLPack."
     )

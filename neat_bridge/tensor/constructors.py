@@ -29,7 +29,7 @@ class Constructors(Properties):
         *,
         color_space: str | None = None,
     ) -> Self:
-        """Wrap a frame from OpenCV: a View of an ndarray, or a Transfer from a `cv2.UMat`.
+        """Wrap a frame from OpenCV: a View of an ndarray or a GpuMat, or a Transfer from a UMat.
 
         Args:
             mat: The frame, (height, width) or (height, width, channels), with any strides.
@@ -94,11 +94,29 @@ class Constructors(Properties):
         """Wrap any object that has `__dlpack__`. The keywords are those of `from_numpy`.
 
         A producer that cannot say whether its memory is writable, such as JAX, gives a read-only
-        tensor. Another `Tensor` keeps its labels.
+        tensor. Another `Tensor` keeps its labels. Pinned and managed memory is taken as the host's.
+        With `copy=True`, a producer that cannot share its memory is asked for a copy on the CPU.
         """
         return cls._of(
             imports.from_dlpack(x._placed if isinstance(x, Properties) else x, layout, fmt, copy)
         )
+
+    @classmethod
+    def from_cuda_array(
+        cls,
+        x: Any,
+        *,
+        layout: TensorLayout | str | None = None,
+        fmt: PixelFormat | str | None = None,
+    ) -> Self:
+        """Wrap an array that is on a GPU, with no copy. The keywords are those of `from_numpy`.
+
+        It takes arrays of CuPy, JAX and torch, a `cv2.cuda.GpuMat`, and any object that has
+        `__cuda_array_interface__`. Later work waits for the stream that wrote the array, and the
+        array is kept alive until that work has run.
+        """
+        given = x._placed if isinstance(x, Properties) else x
+        return cls._of(imports.from_cuda_array(given, layout, fmt))
 
     @classmethod
     def from_planes(
@@ -108,8 +126,8 @@ class Constructors(Properties):
 
         Args:
             fmt: A planar format, such as "nv12" or "i420".
-            *planes: Y and the interleaved chroma, or Y, U and V: ndarrays, torch tensors or
-                Tensors. Chroma sides round up. Interleaved chroma is (rows, columns, 2) or
+            *planes: Y and the interleaved chroma, or Y, U and V: Tensors, or arrays of any
+                library. Chroma sides round up. Interleaved chroma is (rows, columns, 2) or
                 (rows, 2 * columns).
             color_space: How the samples are read. Untagged frames are read as limited BT.601.
         """

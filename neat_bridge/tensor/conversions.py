@@ -98,13 +98,22 @@ class Conversions(Properties):
         return self._derived(copying.clone(self._placed))
 
     def to(
-        self, *targets: Any, dtype: Any = None, device: Any = None, copy: bool | None = None
+        self,
+        *targets: Any,
+        dtype: Any = None,
+        device: Any = None,
+        copy: bool | None = None,
+        non_blocking: bool = False,
     ) -> Self:
         """Cast to a dtype with torch's values (Convert), move to a device (Transfer), or both.
 
         With both, the smaller form crosses. The result of either is contiguous.
+
+        With `non_blocking`, a move from the host to a GPU is queued on the current stream, through
+        pinned memory, and the call does not wait for it. Other moves ignore it: a result on the
+        host is always complete.
         """
-        return self._derived(transfers.to(self._placed, targets, dtype, device, copy))
+        return self._derived(transfers.to(self._placed, targets, dtype, device, copy, non_blocking))
 
     def to_format(self, fmt: PixelFormat | str, *, color_space: str | None = None) -> Self:
         """Convert to RGB, BGR, RGBA, BGRA, GRAY8, NV12 or I420 (Convert).
@@ -154,6 +163,13 @@ class Conversions(Properties):
     def cpu(self) -> Self:
         """Move to the CPU (Transfer)."""
         return self._derived(transfers.to_device(self._placed, CPU, "cpu"))
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
+        """Move to a GPU (Transfer): torch's current one, or `device`, which may be its number.
+
+        `non_blocking` is as in `to`.
+        """
+        return self._derived(transfers.cuda(self._placed, device, non_blocking))
 
     def to_cpu_if_needed(self) -> Self:
         """Move to the CPU (Transfer); the same as `cpu`."""

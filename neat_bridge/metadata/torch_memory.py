@@ -1,0 +1,41 @@
+"""Whether a torch tensor's storage still holds its elements.
+
+After `untyped_storage().resize_()`, as FSDP and offloading do, a tensor keeps its shape, and torch
+itself reads past the end of the storage.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from neat_bridge._lazy import is_instance
+from neat_bridge.errors import ExchangeError
+
+
+def missing_bytes(tensor: Any) -> int:
+    """Return how far a strided tensor reaches past the end of its storage; 0 if it does not."""
+    size = tensor.nbytes
+    if not size:
+        return 0
+    if not tensor.is_contiguous():
+        last = sum([(n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)])
+        size = (last + 1) * tensor.itemsize
+    if offset := tensor.storage_offset():
+        size += offset * tensor.itemsize
+    size -= tensor.untyped_storage().nbytes()
+    return size if size > 0 else 0
+
+
+def require_memory(value: Any, what: str) -> None:
+    """Raise if `value`, which is `what`, is a torch tensor whose storage has shrunk."""
+    if not is_instance(value, "torch", "Tensor"):
+        return
+    try:
+        missing = missing_bytes(value)
+    except RuntimeError:  # Sparse, nested or batched: there is no one storage to outgrow.
+        return
+    if missing:
+        raise ExchangeError(
+            f"The storage of {what}, a torch tensor of the shape {tuple(value.shape)}, has shrunk, "
+            f"and is {missing:,} bytes short. Resize and fill it again, or pass another tensor."
+        )
