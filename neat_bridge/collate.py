@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from neat_bridge._lazy import torch, when_imported
+from neat_bridge._lazy import private, torch, when_imported
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.ops.stacking import stack
@@ -28,9 +28,10 @@ def register() -> None:
     """Register now, or when torch is imported: a torch tensor for Tensors, a list for metas."""
     watching = ExitStack()
 
-    def add_handlers(module: Any) -> None:
-        module.default_collate_fn_map[Tensor] = _collate_tensors
-        module.default_collate_fn_map[PreprocessRuntimeMeta] = _collate_metas
+    def add_handlers(_: object) -> None:
+        handlers = private("torch.utils.data._utils.collate:default_collate_fn_map")
+        if handlers is not None:
+            handlers |= {Tensor: _collate_tensors, PreprocessRuntimeMeta: _collate_metas}
         watching.close()
 
     when_imported(watching, {"torch.utils.data._utils.collate": add_handlers})

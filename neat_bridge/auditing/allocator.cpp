@@ -169,6 +169,10 @@ PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__allocator() {
     PyObject* numpy = PyImport_ImportModule("numpy._core._multiarray_umath");
+    if (numpy == nullptr && PyErr_ExceptionMatches(PyExc_ModuleNotFoundError)) {
+        PyErr_Clear();  // NumPy 1.26.0 has only the older name.
+        numpy = PyImport_ImportModule("numpy.core._multiarray_umath");
+    }
     if (numpy == nullptr) return nullptr;
     PyObject* capsule = PyObject_GetAttrString(numpy, "_ARRAY_API");
     Py_DECREF(numpy);

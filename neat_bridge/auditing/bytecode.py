@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import dis
+import sys
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
 _OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "power"}
-_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
-_LOADS_NO_CALLEE = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "POP_TOP"})
-_NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_", "RAISE_", "RERAISE")
+# Python 3.10 has two instructions for each operator, such as BINARY_ADD and INPLACE_ADD.
+_OPERATORS |= {word.upper(): word for word in _OPERATORS.values()} | {"TRUE_DIVIDE": "divide"}
+_CALLS_WITH_KEYWORDS = frozenset({"CALL_KW", "CALL_FUNCTION_KW"})
+_CALLS = _CALLS_WITH_KEYWORDS | {"CALL", "CALL_METHOD", "CALL_FUNCTION", "CALL_FUNCTION_EX"}
+_LOADS_NO_CALLEE = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "POP_TOP", "NOP", "NOT_TAKEN"})
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+_NO_FALL_THROUGH = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABS", "RETURN_", "RAISE_", "RERAISE")
 _ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _GLOBALS = frozenset({"LOAD_GLOBAL", "LOAD_NAME"})
 _DISPLAYS = frozenset({"BUILD_LIST", "BUILD_TUPLE", "LIST_EXTEND"})
@@ -47,8 +52,9 @@ def activity(code: CodeType, offset: int) -> Activity:
         return Activity(_callee(steps, at), keywords, count - len(keywords), argument)
     if step.opname in ("BINARY_SUBSCR", "BINARY_SLICE") or step.argrepr == "[]":
         return Activity(("", "index"))
-    if step.opname == "BINARY_OP":
-        return Activity(("", _OPERATORS.get(step.argrepr.rstrip("="), "arithmetic")))
+    if step.opname.startswith(("BINARY_", "INPLACE_")):
+        operator = step.argrepr.rstrip("=") or step.opname.partition("_")[2]
+        return Activity(("", _OPERATORS.get(operator, "arithmetic")))
     return Activity(("", "compare" if step.opname == "COMPARE_OP" else "expression"))
 
 
@@ -65,7 +71,7 @@ def _argument(steps: list[dis.Instruction], call: int) -> str:
 
 def _keywords(code: CodeType, steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
     before = _before(steps, call)
-    if before.opname == "KW_NAMES" or steps[call].opname == "CALL_KW":
+    if before.opname == "KW_NAMES" or steps[call].opname in _CALLS_WITH_KEYWORDS:
         return tuple(code.co_consts[before.arg or 0])
     return ()
 
@@ -73,12 +79,13 @@ def _keywords(code: CodeType, steps: list[dis.Instruction], call: int) -> tuple[
 def _callee(steps: list[dis.Instruction], call: int) -> tuple[str, ...]:
     """Walk back over the arguments, by their effect on the stack, to what loaded the function."""
     # With the call's result at depth 1, the function and its `self` fill the first two places.
+    places = 2 if sys.version_info >= (3, 11) or steps[call].opname == "CALL_METHOD" else 1
     depth, number, jumped = 1, call, False
     while number > 0:
         depth -= dis.stack_effect(steps[number].opcode, steps[number].arg, jump=jumped)
         number, jumped = _predecessor(steps, number)
         step = steps[number]
-        if depth <= 2 and step.opname not in _LOADS_NO_CALLEE and step.opcode not in dis.hasjrel:
+        if depth <= places and step.opname not in _LOADS_NO_CALLEE and step.opcode not in _JUMPS:
             return _dotted(steps, number)
     return ("", "call")
 
@@ -88,7 +95,7 @@ def _predecessor(steps: list[dis.Instruction], number: int) -> tuple[int, bool]:
     if steps[number - 1].opname.startswith(_NO_FALL_THROUGH):
         for earlier in range(number - 1, -1, -1):
             step = steps[earlier]
-            if step.opcode in dis.hasjrel and (
+            if step.opcode in _JUMPS and (
                 steps[number - 1].offset < step.argval <= steps[number].offset
             ):
                 return earlier, True
@@ -103,7 +110,11 @@ def _dotted(steps: list[dis.Instruction], last: int) -> tuple[str, ...]:
     root = steps[last]
     if root.opname in _GLOBALS:
         return (root.argval, *names)
+    if root.opname == "LOAD_SUPER_ATTR":
+        names.insert(0, root.argval)
     if names:
         return ("", *names)
-    is_local = root.opname.startswith(("LOAD_FAST", "LOAD_DEREF")) and isinstance(root.argval, str)
-    return ("", root.argval if is_local else "call")
+    if "LOAD_FAST" in root.opname or root.opname == "LOAD_DEREF":
+        # From Python 3.13, one instruction can name two locals.
+        return ("", root.argval if isinstance(root.argval, str) else root.argval[-1])
+    return ("", "call")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import sysconfig
@@ -42,6 +43,12 @@ def home_of(file: str) -> str:
     return USER if package.startswith("<") or package == "neat_bridge" else package
 
 
+def calling_frame() -> FrameType | None:
+    """Return the frame that called the function which calls this."""
+    frame = inspect.currentframe()
+    return frame and frame.f_back and frame.f_back.f_back
+
+
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
     """Yield a frame, then each of its callers."""
     while frame is not None:
@@ -59,7 +66,7 @@ def entry_point(frame: FrameType | None, package: str) -> str | None:
     return name
 
 
-def user_site(frame: FrameType, home: str, fallback: Site, foreign: bool) -> Site | None:
+def user_site(frame: FrameType | None, home: str, fallback: Site, foreign: bool) -> Site | None:
     """Return the nearest line of the user's code, or of the installed package `home`.
 
     None means that the work is not the user's: a library did it while being imported, or it is

@@ -105,25 +105,24 @@ def _on_this_thread(watches: list[Watch]) -> Iterator[None]:
         _watch_torch()
         numpy_hook.install(stack)
         for watch in watches:
-            # A thread may have been given a copy of its starter's context.
-            if all(other.log is not watch.log for other in open_watches()):
-                stack.enter_context(trace(watch))
+            stack.enter_context(trace(watch))
         yield
 
 
 def _following(start: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(start)
     def wrapped(thread: Any) -> None:
-        watches = [
-            Watch(old.log, old.min_bytes, old.home, old.site(), old) for old in open_watches()
-        ]
+        watches = open_watches()
         if watches and thread.ident is None:
+            sites = [watch.site() for watch in watches]
             run, own_run = thread.run, vars(thread).get("run")
 
             def watched_run() -> None:
                 del thread.run
                 if own_run is not None:
                     thread.run = own_run
+                for watch, site in zip(watches, sites, strict=True):
+                    watch.fallback = site
                 with _on_this_thread(watches):
                     run()
 

@@ -12,13 +12,13 @@ from types import BuiltinFunctionType, FrameType, ModuleType
 
 from neat_bridge.auditing import bytecode, opencv_hook
 from neat_bridge.auditing.findings import Copy, Hint, kinds_by_name, names
-from neat_bridge.auditing.frames import AUDITOR, entry_point, owner
+from neat_bridge.auditing.frames import AUDITOR, calling_frame, entry_point, owner
 from neat_bridge.auditing.watch import record
 from neat_bridge.conversion.kinds import ConversionKind
 
 try:
     _allocator: ModuleType | None = importlib.import_module("neat_bridge.auditing._allocator")
-except ImportError:
+except (ImportError, AttributeError):  # It was not built, or NumPy has moved its C API.
     _allocator = None
 
 _PACKS = """
@@ -42,7 +42,7 @@ def on_allocation(address: int, size: int) -> None:
     """Record a block that NumPy has just allocated for the caller's current instruction."""
     if opencv_hook.claim(address, size):
         return
-    frame = sys._getframe().f_back
+    frame = calling_frame()
     if frame is None or owner(frame.f_code.co_filename) == AUDITOR:
         return
     if (seen := _classify(frame, size)) is not None:
@@ -97,8 +97,9 @@ def install(undo: ExitStack) -> None:
         undo.callback(_allocator.restore, _allocator.install())
     else:
         warnings.warn(
-            "This audit cannot see NumPy's copies, nor OpenCV's copies of its inputs: neat_bridge "
-            "was installed without its C++ extensions. Install a C++17 compiler, then reinstall.",
+            "This audit cannot see NumPy's copies, nor OpenCV's copies of its inputs: the "
+            "allocation hook was not built, or does not load with this NumPy. Install a C++17 "
+            "compiler, then reinstall the newest neat_bridge.",
             RuntimeWarning,
             stacklevel=1,
         )

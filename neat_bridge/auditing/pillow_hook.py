@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import numpy as np
 
 from neat_bridge.auditing.advice import INPUT_COPY
 from neat_bridge.auditing.findings import Copy, Hint, describe
-from neat_bridge.auditing.frames import entry_point
+from neat_bridge.auditing.frames import calling_frame, entry_point
 from neat_bridge.auditing.patching import patch
 from neat_bridge.auditing.watch import is_watched, record
 from neat_bridge.conversion.kinds import ConversionKind
@@ -86,7 +85,7 @@ def _wrap(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _call.running = False
         if (copy := _copy(name, args, kwargs, result)) is not None and copy.size:
-            if (entry := entry_point(sys._getframe().f_back, "PIL")) is not None:
+            if (entry := entry_point(calling_frame(), "PIL")) is not None:
                 operation = "to array" if entry == "__array_interface__" else entry
                 copy = copy._replace(operation=operation, hint=None)
             record(copy, start_ns)

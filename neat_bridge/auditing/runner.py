@@ -12,12 +12,14 @@ import threading
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
-from typing import Any
 
+from neat_bridge._lazy import private
 from neat_bridge.auditing.frames import AUDITOR, owner
 from neat_bridge.errors import BridgeValueError, SourceError
 
 INTERRUPTED = 128 + signal.SIGINT
+# Python 3.10 has no -P, and only -I keeps the script's folder off the path.
+_SAFE_PATH = getattr(sys.flags, "safe_path", sys.flags.isolated)
 
 
 def run_script(path: str, args: list[str]) -> int:
@@ -27,7 +29,7 @@ def run_script(path: str, args: list[str]) -> int:
         raise SourceError(f"There is no script {path!r}. Give its path, or -m and a module's name.")
     sys.argv = [path, *args]
     if pkgutil.get_importer(file) is not None:
-        sys.path[: not sys.flags.safe_path] = [file]
+        sys.path[: not _SAFE_PATH] = [file]
         return _run_as_main("__main__", alter_argv=False)
     if file.endswith(".pyc"):
         _search_first(os.path.dirname(os.path.realpath(file)))
@@ -58,14 +60,17 @@ def _new_main() -> ModuleType:
 
 
 def _run_as_main(name: str, alter_argv: bool) -> int:
-    internals: Any = runpy
+    # What the interpreter itself calls for -m, a folder or a zip file.
+    run_as_main = private("runpy:_run_module_as_main")
 
     def start() -> None:
         try:
-            # What the interpreter itself calls for -m, a folder or a zip file.
-            internals._run_module_as_main(name, alter_argv)
+            if run_as_main is not None:
+                run_as_main(name, alter_argv)
+            else:
+                runpy.run_module(name, run_name="__main__", alter_sys=True)
         except SystemExit as stop:
-            if isinstance(error := stop.__context__, internals._Error):
+            if isinstance(error := stop.__context__, private("runpy:_Error") or ()):
                 raise _NoModuleError(f"{error}. Give something that python can run.") from None
             raise
 
@@ -78,16 +83,17 @@ class _NoModuleError(BridgeValueError):
 
 
 def _search_first(folder: str) -> None:
-    if not sys.flags.safe_path:
+    if not _SAFE_PATH:
         sys.path[:1] = [folder]
 
 
 def _run(start: Callable[[], object]) -> int:
     before = set(threading.enumerate())
     status = _status_of(start)
-    if any(not thread.daemon for thread in set(threading.enumerate()) - before):
-        # What the interpreter does at exit. A plain join would wait for ever on an idle pool.
-        status = _status_of(threading._shutdown) or status  # type: ignore[attr-defined]
+    # What the interpreter does at exit. A plain join would wait for ever on an idle pool.
+    join_threads = private("threading:_shutdown")
+    if join_threads and any(not thread.daemon for thread in set(threading.enumerate()) - before):
+        status = _status_of(join_threads) or status
     return status
 
 

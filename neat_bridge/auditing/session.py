@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from neat_bridge.auditing.findings import Site
-from neat_bridge.auditing.frames import home_of
+from neat_bridge.auditing.frames import calling_frame, home_of
 from neat_bridge.auditing.log import DEFAULT_MAX_ENTRIES, AuditLog
 from neat_bridge.metadata.parsing import as_int
 
@@ -30,8 +29,8 @@ def audit(
     Returns:
         A context manager that gives an `AuditLog`.
     """
-    caller = sys._getframe(1)
-    site = Site(caller.f_code.co_filename, caller.f_lineno or 0)
+    caller = calling_frame()
+    site = Site(caller.f_code.co_filename, caller.f_lineno or 0) if caller else Site("<unknown>", 0)
     home = home_of(site.file)
     return audit_into(AuditLog(max_entries), as_int(min_bytes, "min_bytes", 0), home, site)
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import sys
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses import FakeTensor
 
+from neat_bridge._lazy import private
 from neat_bridge.auditing.findings import Copy, Hint, describe, names
-from neat_bridge.auditing.frames import outward
+from neat_bridge.auditing.frames import calling_frame, outward
 from neat_bridge.conversion.kinds import ConversionKind
 
 _FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
@@ -40,6 +40,8 @@ _NAMES = {
     "__rsub__": "sub",
 }
 _ARRAYS = (torch.Tensor, np.ndarray)
+_FakeTensor = private("torch._subclasses:FakeTensor")
+_without_dispatch_modes = private("torch._C:_DisableTorchDispatch") or nullcontext
 
 
 def examine(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Copy | None:
@@ -83,7 +85,7 @@ def _written(name: str, args: Any) -> Copy | None:
     if name == "__setitem__":
         try:
             # make_fx would record this as part of the user's graph.
-            with torch._C._DisableTorchDispatch():
+            with _without_dispatch_modes():
                 target = target.detach()[args[1]]
         except IndexError:  # The assignment has overwritten its own index.
             return None
@@ -103,7 +105,7 @@ def _memory(array: Any) -> int | None:
         return _address(array) if array.size else 0
     if array.is_nested or array.is_meta or array.layout is not torch.strided:
         return None
-    if type(array) is FakeTensor:
+    if type(array) is _FakeTensor:
         return None
     if not array.numel():
         return 0
@@ -119,8 +121,12 @@ def _name(dtype_or_device: object) -> str:
     return str(dtype_or_device).removeprefix("torch.")
 
 
+def _device(array: Any) -> str:
+    return "cpu" if isinstance(array, np.ndarray) else _name(array.device)
+
+
 def _kind(source: Any, target: Any) -> ConversionKind:
-    if _name(source.device) != _name(target.device):
+    if _device(source) != _device(target):
         return ConversionKind.Transfer
     is_cast = _name(source.dtype) != _name(target.dtype)
     return ConversionKind.Convert if is_cast else ConversionKind.Pack
@@ -128,7 +134,7 @@ def _kind(source: Any, target: Any) -> ConversionKind:
 
 def _describe(array: Any) -> str:
     packed = array.flags.c_contiguous if isinstance(array, np.ndarray) else array.is_contiguous()
-    return describe(array.dtype, array.shape, packed, array.device)
+    return describe(array.dtype, array.shape, packed, _device(array))
 
 
 def _copy(
@@ -157,7 +163,7 @@ def _hint(name: str, kind: ConversionKind, first: Any, result: Any) -> Hint | No
 
 def _in_model() -> bool:
     """Tell whether a module's forward is running, other than a torchvision transform's."""
-    for frame in outward(sys._getframe()):
+    for frame in outward(calling_frame()):
         module = str(frame.f_globals.get("__name__"))
         if module.startswith("torchvision.transforms"):
             return False

@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 from neat_bridge.auditing.findings import Copy, Sighting, Site
-from neat_bridge.auditing.frames import user_site
+from neat_bridge.auditing.frames import calling_frame, user_site
 from neat_bridge.auditing.log import AuditLog
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionTrace
@@ -20,24 +20,29 @@ class Watch(ConversionTraceCollector):
 
     Attributes:
         home: An installed package that counts as the user's code.
-        fallback: The line to charge when none of the user's is on the stack.
-        parent: The audit of the thread that started this one; closing it closes this.
     """
 
-    def __init__(
-        self, log: AuditLog, min_bytes: int, home: str, fallback: Site, parent: Watch | None = None
-    ) -> None:
+    def __init__(self, log: AuditLog, min_bytes: int, home: str, opened_at: Site) -> None:
         super().__init__(0)
         self.log = log
         self.min_bytes = min_bytes
         self.home = home
-        self.fallback = fallback
-        self.parent: Watch = self if parent is None else parent.parent
         self.is_open = True
+        self._opened_at = opened_at
+        self._thread = threading.local()
+
+    @property
+    def fallback(self) -> Site:
+        """The line to charge on this thread when none of the user's is on its stack."""
+        return getattr(self._thread, "site", self._opened_at)
+
+    @fallback.setter
+    def fallback(self, site: Site) -> None:
+        self._thread.site = site
 
     def site(self) -> Site:
         """Return the user's line behind the current call."""
-        return user_site(sys._getframe(1), self.home, self.fallback, foreign=False) or self.fallback
+        return user_site(calling_frame(), self.home, self.fallback, foreign=False) or self.fallback
 
     def add(self, trace: ConversionTrace) -> None:
         """Pass on one of this library's conversions."""
@@ -51,7 +56,7 @@ class Watch(ConversionTraceCollector):
 
     def _relocated(self, trace: ConversionTrace) -> ConversionTrace | None:
         # Under trace(log), the gate has given the entry to the log already.
-        if not self.parent.is_open or self.log in SCOPE.get().collectors:
+        if not self.is_open or self.log in SCOPE.get().collectors:
             return None
         site = self.site()
         return replace(trace, location=f"{site.file}:{site.line}")
@@ -60,7 +65,7 @@ class Watch(ConversionTraceCollector):
 def open_watches() -> list[Watch]:
     """Return the audits that the current thread or task is inside."""
     members = SCOPE.get().collectors
-    return [watch for watch in members if isinstance(watch, Watch) and watch.parent.is_open]
+    return [watch for watch in members if isinstance(watch, Watch) and watch.is_open]
 
 
 def is_watched() -> bool:
@@ -76,7 +81,7 @@ def record(copy: Copy, start_ns: int | None = None, by_allocation: bool = False)
     One that was found `by_allocation` has no duration, and is subject to each audit's threshold.
     """
     end_ns = start_ns if by_allocation and start_ns else time.perf_counter_ns()
-    scope, caller = SCOPE.get(), sys._getframe(1)
+    scope, caller = SCOPE.get(), calling_frame()
     when = (start_ns or end_ns, end_ns, threading.get_native_id())
     for watch in open_watches():
         if by_allocation and copy.size < watch.min_bytes:

@@ -13,6 +13,11 @@ from neat_bridge.auditing import audit
 FRAME = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
 
 
+class Subclass(np.ndarray):
+    def copied_by_super(self):
+        return super().copy()
+
+
 def found(log):
     return sorted(
         (item.library, item.operation, item.kind and item.kind.name, item.size_bytes)
@@ -34,6 +39,7 @@ def found(log):
         ("pad", "Convert", lambda a: np.pad(a, 2)),
         ("copy", "Pack", lambda a: a.copy()),
         ("copy", "Pack", lambda a: np.copy(a)),
+        ("copy", "Pack", lambda a: a.view(Subclass).copied_by_super()),
         ("deepcopy", "Pack", lambda a: copy.deepcopy(a)),
         ("array", "Pack", lambda a: np.array(a)),
         ("ascontiguousarray", "Pack", lambda a: np.ascontiguousarray(a[::-1])),

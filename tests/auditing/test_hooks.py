@@ -13,13 +13,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from numpy._core.multiarray import get_handler_name
 from PIL import Image
 
 import neat_bridge as nb
 from neat_bridge.auditing import audit, numpy_hook
 
 FRAME = np.zeros((100, 100, 3), np.uint8)
+get_handler_name = (np.core if np.__version__ < "2" else np._core).multiarray.get_handler_name
 
 
 def hooks():
@@ -181,7 +181,8 @@ def test_this_librarys_conversions_appear_once_with_their_exact_rows():
     with nb.trace() as own, audit() as log, nb.stage("input"):
         frame = nb.Tensor.from_cv_mat(FRAME)
         frame.to_layout("chw").contiguous().to("float32").to_torch()
-        np.array(frame)
+        # NumPy 1 asks for a view, and makes the copy itself.
+        np.array(frame if np.__version__ >= "2" else frame.clone()[:1])
         nb.Preprocess(nb.Letterbox(64))(frame)
         nb.Preprocess(nb.Letterbox(64), dtype="float64")(frame)
     assert log.traces == own.traces

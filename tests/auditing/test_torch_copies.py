@@ -198,6 +198,7 @@ def test_a_default_device_set_inside_the_block_outlives_it():
     assert torch._C._len_torch_function_stack() == 0
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore::FutureWarning")
 def test_a_traced_graph_is_the_same_as_without_an_audit():
     def trace():
@@ -235,6 +236,7 @@ def test_opencv_in_compiled_code_adds_no_graph_and_generated_code_is_not_listed(
 
     with audit() as log:
         audited = graph_sizes()
+        picture().clone()
     assert audited == graph_sizes()
     assert {line.file for line in log.lines} == {__file__}
 
@@ -266,4 +268,5 @@ def test_a_transformer_encoder_gives_the_same_values_as_without_an_audit():
     assert found(log) == [("clone", "Pack", x.nbytes)]
     with audit():
         compiled = torch.compile(lambda x: encoder.layers[0](x), backend="eager", fullgraph=True)
-        torch.testing.assert_close(compiled(x), torch.jit.script(encoder)(x))
+        scripted = torch.jit.script(encoder) if hasattr(torch.jit, "script") else encoder
+        torch.testing.assert_close(compiled(x), scripted(x))

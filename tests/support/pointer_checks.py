@@ -7,6 +7,7 @@ result that lies outside the memory of all its operands is a copy, unless it is 
 import ast
 import contextlib
 import inspect
+import os
 import runpy
 import sys
 import types
@@ -53,7 +54,7 @@ def _span(buffer):
         storage = buffer.untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
     array = np.frombuffer(buffer, np.uint8) if isinstance(buffer, bytes) else buffer
-    return np.lib.array_utils.byte_bounds(array)
+    return getattr(np.lib, "array_utils", np).byte_bounds(array)
 
 
 def _shares(result, operand):
@@ -181,9 +182,11 @@ def running(script, args):
     """Give a script its arguments, a fixed seed and the media's folder to write in."""
     with (
         mock.patch.object(sys, "argv", [str(script), *args]),
-        contextlib.chdir(Path(args[0]).parent),
         torch.random.fork_rng(devices=[]),
+        contextlib.ExitStack() as undo,
     ):
+        undo.callback(os.chdir, os.getcwd())
+        os.chdir(Path(args[0]).parent)
         torch.manual_seed(0)
         yield
 
