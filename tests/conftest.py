@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # As the guide asks of a process that may read a video with OpenCV before its first Capture.
 os.environ.setdefault("OPENCV_FFMPEG_READ_ATTEMPTS", "1000000000")

@@ -182,7 +182,7 @@ def test_this_librarys_conversions_appear_once_with_their_exact_rows():
         frame = nb.Tensor.from_cv_mat(FRAME)
         frame.to_layout("chw").contiguous().to("float32").to_torch()
         # NumPy 1 asks for a view, and makes the copy itself.
-        np.array(frame if np.__version__ >= "2" else frame.clone()[:1])
+        np.array(frame) if np.__version__ >= "2" else frame.clone()
         nb.Preprocess(nb.Letterbox(64))(frame)
         nb.Preprocess(nb.Letterbox(64), dtype="float64")(frame)
     assert log.traces == own.traces
