@@ -13,6 +13,7 @@ from neat_bridge.memory.host import ArrayBuffer
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.dtype import element_type
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.labels import describe
 from neat_bridge.metadata.layout import TensorLayout
@@ -55,7 +56,7 @@ def describe_array(
     """
     offset = -extent(shape, strides, dtype.itemsize)[0]
     labels: dict[str, Any] = {"layout": layout, "fmt": fmt, "color_space": color_space}
-    desc = describe(dtype, shape, strides, offset, read_only=not writable, **labels)
+    desc = describe(element_type(dtype), shape, strides, offset, read_only=not writable, **labels)
     return desc, not offset and desc.strides == strides and dtype == desc.dtype.carrier
 
 

@@ -26,7 +26,7 @@ Array = NDArray[Any]
 _NOWHERE = np.zeros(1, np.uint8)
 
 # ctypes gives the base of its typed pointers no public name.
-_TYPED_POINTER = ctypes.POINTER(ctypes.c_char).__bases__
+_POINTERS: Any = (ctypes.c_void_p, ctypes.c_char_p, *ctypes.POINTER(ctypes.c_char).__bases__)
 
 
 class _Owner:
@@ -122,7 +122,7 @@ def as_address(data: Any) -> int | None:
 
     A ctypes pointer and a NumPy integer are buffers too, but of the address's own bytes.
     """
-    if isinstance(data, (ctypes.c_void_p, ctypes.c_char_p, *_TYPED_POINTER)):
+    if isinstance(data, _POINTERS):
         return ctypes.cast(data, ctypes.c_void_p).value or 0
     return int(data) if isinstance(data, (int, np.integer)) else None
 

@@ -13,7 +13,7 @@ from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.metadata.device import CPU
-from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.dtype import element_type
 from neat_bridge.metadata.parsing import as_copy
 from neat_bridge.ops.copying import pack_step
 from neat_bridge.ops.steps import Step, run
@@ -44,7 +44,7 @@ def to_numpy(source: Placed, copy: Any, dtype: Any = None, operation: str = "to_
     """Export an ndarray."""
     desc = source.desc
     desc.require_dense(operation)
-    wanted = desc.dtype if dtype is None else TensorDType.parse(dtype)
+    wanted = desc.dtype if dtype is None else element_type(dtype)
     if not wanted.in_numpy:
         raise ExchangeError(
             f"NumPy has no {wanted.label}. Call to('float32') for the values, "

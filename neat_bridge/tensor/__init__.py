@@ -17,7 +17,8 @@ from neat_bridge.metadata.labels import describe
 from neat_bridge.metadata.layout import TensorAxisSemantic, TensorLayout
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.metadata.semantic import Semantic, TensorRouteMeta
-from neat_bridge.ops import exports, payload, pickling
+from neat_bridge.ops import payload, pickling
+from neat_bridge.ops.exports import cuda_array_interface
 from neat_bridge.tensor.constructors import Constructors
 from neat_bridge.tensor.conversions import Conversions
 from neat_bridge.tensor.exports import Exports
@@ -94,7 +95,7 @@ class Tensor(Constructors, Conversions, Exports):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Export a tensor that is on a GPU to CuPy, Numba and others, as a View."""
-        return exports.cuda_array_interface(self._placed)
+        return cuda_array_interface(self._placed)
 
     def __copy__(self) -> Self:
         return self._of(self._placed)
