@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from neat_bridge._lazy import LazyModule, is_instance
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeTypeError, ExchangeError, SourceError
 from neat_bridge.interop import capsules
 from neat_bridge.interop.raw_video import RawFormat, describe_frame
 from neat_bridge.memory import owner
+from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.labels import describe
 from neat_bridge.metadata.limits import cached_within_limits
+from neat_bridge.metadata.strides import is_packed
 
 _pil_image: Any = LazyModule("PIL.Image")
 
@@ -38,34 +42,41 @@ _ROUTES = {
     **dict.fromkeys(("LA", "PA", "RGBa"), ("RGBA",)),
     **dict.fromkeys(("P", "CMYK", "YCbCr", "HSV", "LAB"), ("RGB",)),
 }
-# Up to this size, spare copies cost less than the calls that avoid them.
-_SMALL_BYTES = 1 << 16
+# The modes that hold our formats, by channels and dtype.
+_MODES = {
+    (1, "uint8"): "L",
+    (1, "uint16"): "I;16",
+    (1, "int32"): "I",
+    (1, "float32"): "F",
+    (3, "uint8"): "RGB",
+    (4, "uint8"): "RGBA",
+}
+# Pixels in a band of rows. A copy goes band by band, so that its temporaries stay in cache.
+_BAND = 1 << 16
 # Pillow keeps an RGB pixel in four bytes.
 _RGB = RawFormat(PixelFormat.RGB, padded=True)
+_CAPSULE_NAME = b"Pillow Imaging"
 
 
-class _ArrowArray(ctypes.Structure):
-    """The leading fields of `ArrowArray`, in the Arrow C data interface."""
+def _header(mode_type: Any) -> Any:
+    """Return the leading fields of Pillow's `ImagingMemoryInstance`."""
+    numbers = [(name, ctypes.c_int) for name in ("type", "depth", "bands", "xsize", "ysize")]
+    pointers = [(name, ctypes.c_size_t) for name in ("palette", "image8", "image32", "image")]
+    fields = [("mode", mode_type), *numbers, *pointers]
+    return type("Header", (ctypes.Structure,), {"_fields_": fields})
 
 
-_ArrowArray._fields_ = (
-    ("length", ctypes.c_int64),
-    ("null_count", ctypes.c_int64),
-    ("offset", ctypes.c_int64),
-    ("n_buffers", ctypes.c_int64),
-    ("n_children", ctypes.c_int64),
-    ("buffers", ctypes.POINTER(ctypes.c_void_p)),
-    ("children", ctypes.POINTER(ctypes.POINTER(_ArrowArray))),
-)
+# The mode is a number from Pillow 12 on, and was its name before.
+_HEADERS = (_header(ctypes.c_int), _header(ctypes.c_char * 7))
 
 
 class _ImageBuffer(TensorBuffer):
     _read_only = True
 
-    def __init__(self, image: Any, capsule: object, address: int, size: int) -> None:
+    def __init__(self, image: Any, address: int, size: int) -> None:
         self._holder, self._size = image, size
-        # The capsule owns the pixels, even once the image is closed.
-        self._bytes = owner.wrap_pointer(address, size, writable=False, keepalive=capsule)
+        # The core object owns the pixels, even once the image is closed.
+        self._bytes = owner.wrap_pointer(address, size, writable=False, keepalive=image.im)
 
 
 def load(image: Any) -> None:
@@ -77,9 +88,9 @@ def load(image: Any) -> None:
         )
     try:
         image.load()
-    except (AssertionError, AttributeError, OSError, SyntaxError, ValueError) as error:
+    except (AssertionError, AttributeError, MemoryError, OSError, SyntaxError, ValueError) as error:
         name = getattr(image, "filename", "") or "this image"
-        raise SourceError(
+        raise shortage(error, f"Reading {name}") or SourceError(
             f"Pillow cannot read {name} ({str(error) or 'it is closed'}). Check that the file is "
             "whole, and use the image before closing it."
         ) from error
@@ -98,7 +109,16 @@ def route(image: Any) -> tuple[str, ...]:
 def describe_image(image: Any) -> Description:
     """Load an image, and describe the packed tensor that it becomes."""
     load(image)
-    return _describe((image.mode, *route(image))[-1], *image.size)
+    mode = "I;16" if _is_16_bit_pgm(image) else (image.mode, *route(image))[-1]
+    return _describe(mode, *image.size)
+
+
+def _is_16_bit_pgm(image: Any) -> bool:
+    """Pillow scales such a file to 0..65535, and then holds it in the 32-bit mode I."""
+    if image.mode != "I" or image.format != "PPM":
+        return False
+    low, high = image.getextrema()
+    return bool(0 <= low <= high <= 65535)
 
 
 @cached_within_limits(1024)
@@ -110,39 +130,100 @@ def _describe(mode: str, width: int, height: int) -> Description:
 
 
 def view(image: Any) -> Placed | None:
-    """Load an image, and return a read-only view of its pixels, or None if Pillow gives none.
+    """Load an RGB image, and return a read-only view of its pixels, or None if there is none.
 
-    Pillow gives one from 11.2 on, for an image in a single block of its memory (16 MB). Only RGB
-    is asked for: an image of another mode may lie in a caller's buffer, which crashes the export.
+    There is one for an image in a single block of Pillow's memory (16 MB).
     """
     load(image)
     width, height = image.size
-    if image.mode != "RGB" or image.readonly or not (width and height):
+    if image.mode != "RGB" or not (width and height) or (rows := _row_addresses(image)) is None:
         return None
-    if _pil_image.core.get_alignment() > 4:
-        return None  # The rows are padded, and the export does not say by how much.
-    try:
-        capsule = image.im.__arrow_c_array__()
-    except (AttributeError, ValueError):
+    first = int(rows[0])
+    pitch = int(rows[1]) - first if height > 1 else 4 * width
+    if pitch < 4 * width or (rows[1:] - rows[:-1] != pitch).any():
         return None
-    pixels = _ArrowArray.from_address(capsules.pointer(capsule, b"arrow_array"))
-    size = 4 * width * height
-    if pixels.n_children != 1 or (samples := pixels.children[0][0]).length != size:
-        return None
-    desc = describe_frame(_RGB, (height, width), (4 * width,), (0,), False, "")
-    return Placed(_ImageBuffer(image, capsule, samples.buffers[1], size), desc)
+    desc = describe_frame(_RGB, (height, width), (pitch,), (0,), False, "")
+    return Placed(_ImageBuffer(image, first, pitch * (height - 1) + 4 * width), desc)
 
 
-def read_into(target: Placed, image: Any) -> None:
-    """Write the samples of an image that needs no `route` into packed host memory."""
-    array = target.array(write=True)
-    if not array.size:
-        return
-    if image.mode in ("L", "RGBA", "I;16") and array.nbytes > _SMALL_BYTES:
-        # Pillow can write these straight into our memory; asarray would copy them twice more.
-        window = _pil_image.frombuffer(image.mode, image.size, array.data.cast("B"))
-        window.readonly = 0
-        window.paste(image)
-    else:
-        samples = np.asarray(image)
-        np.copyto(array, samples[..., :3] if image.mode == "RGBX" else samples)
+def _row_addresses(image: Any) -> Array | None:
+    """Return where each row of an RGB image lies, or None if this Pillow's header is not known.
+
+    The Arrow export would not do: before Pillow 13 it gives padded rows out as if they were tight.
+    """
+    capsule = image.getim()
+    if not capsules.is_valid(capsule, _CAPSULE_NAME):
+        return None
+    address = capsules.pointer(capsule, _CAPSULE_NAME)
+    for layout in _HEADERS:
+        header = layout.from_address(address)
+        fits = (header.bands, header.xsize, header.ysize, header.image8) == (3, *image.size, 0)
+        if fits and header.image32 == header.image != 0:
+            return np.frombuffer((ctypes.c_size_t * header.ysize).from_address(header.image), "P")
+    return None
+
+
+def bands(height: int, width: int) -> Iterator[tuple[int, int, int, int]]:
+    """Yield boxes of whole rows that cover a picture. Each starts on an even row."""
+    rows = 2 * (_BAND // max(2 * width, 1) + 1)
+    for top in range(0, height if width else 0, rows):
+        yield 0, top, width, min(top + rows, height)
+
+
+def band_of(image: Any, box: tuple[int, int, int, int]) -> Array:
+    """Return the samples of a part of a loaded image, converted through its `route`."""
+    band = image if box[2:] == image.size and not box[1] else image.crop(box)
+    for mode in route(image):
+        band = band.convert(mode)
+    if (pixels := view(band)) is not None:
+        return pixels.array()
+    samples = np.asarray(band)
+    return samples[..., :3] if band.mode == "RGBX" else samples
+
+
+def mode_of(desc: Description) -> str:
+    """Return the mode that holds an HW or HWC tensor of grey, RGB or RGBA samples."""
+    channels = desc.shape[2] if len(desc.shape) == 3 else 1
+    if desc.semantic.quant or (channels, desc.dtype.label) not in _MODES:
+        raise ExchangeError(
+            f"Pillow has no mode for {desc}. It holds uint8 colour, and uint8, uint16, int32 or "
+            "float32 grey. Bring the values to 0..255, and call to('uint8')."
+        )
+    return _MODES[channels, desc.dtype.label]
+
+
+def can_wrap(mode: str) -> bool:
+    """Tell whether an image of this mode can lie in memory that is not Pillow's."""
+    return mode in ("L", "I;16", "RGBA")
+
+
+def image_over(source: Placed, mode: str) -> Any:
+    """Return an image in the memory of an HW or HWC host tensor, or None if Pillow cannot.
+
+    Pillow never writes to such an image: it moves to a copy of its own first.
+    """
+    desc = source.desc
+    (height, width), itemsize = desc.shape[:2], desc.dtype.itemsize
+    row = desc.nbytes // max(height, 1)
+    pitch = desc.strides[0] if height > 1 else row
+    packed = is_packed(desc.shape[1:], desc.strides[1:], itemsize)
+    if not can_wrap(mode) or not packed or not 0 < row <= abs(pitch) < 1 << 31:
+        return None
+    array = source.array()
+    if not array.flags.aligned:
+        return None
+    lowest = owner.address_of(array) + min(pitch, 0) * (height - 1)
+    # Pillow asks for the padding after the last row too, but it never reads that.
+    memory = owner.wrap_pointer(lowest, abs(pitch) * height, writable=False, keepalive=array)
+    direction = -1 if pitch < 0 else 1
+    return _pil_image.frombuffer(mode, (width, height), memory, "raw", mode, abs(pitch), direction)
+
+
+def blank(mode: str, height: int, width: int) -> Any:
+    """Return a new image that is yet to be written."""
+    return _pil_image.new(mode, (width, height), None)
+
+
+def paste(image: Any, samples: Array, top: int) -> None:
+    """Write packed rows into an image. An RGB image takes RGBA rows, which is how it lies."""
+    image.paste(_pil_image.fromarray(samples), (0, top))

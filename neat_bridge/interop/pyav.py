@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from fractions import Fraction
 from typing import Any
 
-from neat_bridge._lazy import is_instance
+from neat_bridge._lazy import is_instance, require
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, ExchangeError
+from neat_bridge.interop import numpy_arrays, opencv
 from neat_bridge.interop.raw_video import (
     RawFormat,
     describe_frame,
@@ -17,7 +19,9 @@ from neat_bridge.memory import owner
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import TensorBuffer
+from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.formats import PixelFormat, parse_color_space
+from neat_bridge.metadata.strides import is_packed
 
 _F = PixelFormat
 FORMATS = {
@@ -58,7 +62,11 @@ FORMATS = {
 _MATRICES = {0: "", 1: "bt709", 2: "", 3: "", 4: "bt601", 5: "bt601", 6: "bt601"}
 _MATRICES |= {7: "bt709", 9: "bt2020"}
 _OTHER_MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 14: "ICtCp"}
-_FULL_RANGE = 2
+_MATRIX_CODES = {"bt601": 6, "bt709": 1, "bt2020": 9}
+_LIMITED_RANGE, _FULL_RANGE = 1, 2
+# The first of FFmpeg's names for each layout.
+_NAMES = {raw: name for name, raw in reversed(FORMATS.items())}
+_MICROSECOND = Fraction(1, 1_000_000)
 
 
 class _PlaneBuffer(TensorBuffer):
@@ -126,3 +134,74 @@ def _color_space(frame: Any, raw: RawFormat) -> str:
         )
     full = frame.color_range == _FULL_RANGE or frame.format.name.startswith("yuvj")
     return name_color_space(_MATRICES[code], full)
+
+
+def name_of(desc: Description) -> str:
+    """Return FFmpeg's name for the pixel format of an HW, HWC or planar tensor."""
+    fmt = desc.fmt if desc.fmt is not _F.UNKNOWN else _F.GRAY8
+    raw = RawFormat(fmt, wide=desc.dtype.itemsize == 2 and not fmt.traits.is_yuv)
+    if desc.semantic.quant or desc.dtype is not raw.dtype or not desc.nbytes:
+        remedy = "Bring the values to 0..255, and call to('uint8')"
+        raise ExchangeError(
+            f"A PyAV frame holds uint8 or uint16 pixels, which {desc} does not. "
+            f"{remedy if desc.nbytes else 'It is empty: check the crop that made it'}."
+        )
+    return _NAMES[raw]
+
+
+def blank(desc: Description) -> Placed:
+    """Have FFmpeg allocate a frame like `desc`, and return it writable. Its holder is the frame."""
+    height, width = desc.shape[:2]
+    wrapped = wrap(require("av").VideoFrame(width, height, name_of(desc)))
+    return Placed(wrapped.storage._as_writable(), wrapped.desc._replace(read_only=False))
+
+
+def frame_over(source: Placed) -> Any:
+    """Return a frame in the memory of a host tensor, or None if this PyAV cannot make one."""
+    desc, kind = source.desc, require("av").VideoFrame
+    name, whole = name_of(desc), opencv.mat_view(source) if _is_one_array(source.desc) else None
+    try:
+        if whole is not None and _has_whole_rows(whole):
+            frame = kind.from_numpy_buffer(_rows(whole), name)
+        elif desc.planes and all(map(_has_whole_rows, source.parts())):
+            frame = kind.from_dlpack([_rows(part) for part in source.parts()], name)
+        else:
+            return None
+    except (BufferError, NotImplementedError, TypeError, ValueError):
+        return None  # Which formats and sizes PyAV takes depends on its release.
+    # Only recent releases keep the read-only flag.
+    return None if desc.read_only and not memoryview(frame.planes[0]).readonly else frame
+
+
+def _is_one_array(desc: Description) -> bool:
+    joins = desc.fmt in (_F.NV12, _F.I420) and not any(side % 2 for side in desc.shape)
+    return joins or not desc.planes
+
+
+def _has_whole_rows(part: Placed) -> bool:
+    """Tell whether the rows are packed, and the last has its padding, as a plane's buffer does."""
+    desc = part.desc
+    pitch = max(desc.strides[0], desc.nbytes // desc.shape[0])
+    return (
+        part.has_plain_strides()
+        and is_packed(desc.shape[1:], desc.strides[1:], desc.dtype.itemsize)
+        and (desc.shape[0] == 1 or pitch == desc.strides[0])
+        and desc.offset + pitch * desc.shape[0] <= part.storage.size_bytes
+        and pitch * desc.shape[0] < 1 << 31
+    )
+
+
+def _rows(part: Placed) -> Any:
+    array = numpy_arrays.unwrap(part)
+    return array[..., 0] if array.shape[2:] == (1,) else array
+
+
+def tag(frame: Any, desc: Description) -> Any:
+    """Give a frame the colour space, range and time of `desc`."""
+    if desc.fmt.traits.is_yuv and desc.semantic.image and desc.semantic.image.color_space:
+        matrix, _, full = desc.color_space.partition("-")
+        frame.colorspace = _MATRIX_CODES[matrix]
+        frame.color_range = _FULL_RANGE if full else _LIMITED_RANGE
+    if desc.timestamp is not None:
+        frame.time_base, frame.pts = _MICROSECOND, round(desc.timestamp / _MICROSECOND)
+    return frame

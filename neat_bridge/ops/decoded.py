@@ -10,6 +10,7 @@ from neat_bridge.interop import gstreamer, pillow, pyav
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.imports import adopt
+from neat_bridge.pixels import backends
 
 
 def from_av(frame: Any, color_space: Any = None, operation: str = "from_av") -> Placed:
@@ -26,12 +27,16 @@ def from_pil(image: Any, operation: str = "from_pil") -> Placed:
     """Copy a PIL image into packed memory, converting the modes that no pixel format names."""
     target = pillow.describe_image(image)
     with convert(pil_import_kind(image), operation, f"PIL image, mode {image.mode}", target):
-        for mode in pillow.route(image):
-            image = image.convert(mode)
         result, pixels = allocate(target), pillow.view(image)
         if pixels is not None:
             return copy_into(result, pixels)
-        pillow.read_into(result, image)
+        rows = result.array(write=True)
+        for box in pillow.bands(*target.shape[:2]):
+            band, into = pillow.band_of(image, box), rows[box[1] : box[3]]
+            if band.dtype == into.dtype:
+                backends.copy(into, band)
+            else:
+                into[...] = band
         return result
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from neat_bridge.memory.mapping import MapMode, Mapping
 from neat_bridge.metadata.formats import PixelFormat
-from neat_bridge.ops import cv_mat, exports, mappings, payload
+from neat_bridge.ops import cv_mat, exports, frame_exports, mappings, payload
 from neat_bridge.ops.cv_mat import CvMatView
 from neat_bridge.ops.mappings import I420Mapped, Nv12Mapped
 from neat_bridge.tensor.properties import Properties
@@ -77,6 +77,29 @@ class Exports(Properties):
     def map_cv_mat_view(self, fmt: PixelFormat | str | None = None) -> CvMatView | None:
         """Return what `to_cv_mat` does if that is a View, with its mapping; otherwise None."""
         return cv_mat.map_cv_mat_view(self._placed, fmt)
+
+    def to_pil(self, copy: bool | None = None) -> Any:
+        """Return a PIL image of mode L, I;16, I, F, RGB or RGBA. BGR and YUV become RGB.
+
+        It is a View for uint8 or uint16 grey and for RGBA, if the pixels of a row are packed.
+        Pillow never writes to such an image: it moves to a copy of its own first. The other
+        modes need one copy, since Pillow keeps them only in its own memory.
+
+        Args:
+            copy: As in `to_numpy`.
+        """
+        return frame_exports.to_pil(self._placed, copy)
+
+    def to_av(self, copy: bool | None = None) -> Any:
+        """Return an `av.VideoFrame` in the same pixel format, with its colour tags and its time.
+
+        It is a View where PyAV can wrap the memory and keep it read-only if the tensor is.
+        Otherwise it is one Pack, or a Transfer from a device, into a frame that FFmpeg allocates.
+
+        Args:
+            copy: As in `to_numpy`.
+        """
+        return frame_exports.to_av(self._placed, copy)
 
     def map(self, mode: MapMode | str = MapMode.Read) -> Mapping:
         """Map the bytes, padding included: from the tensor's lowest byte to its highest.

@@ -69,6 +69,8 @@ SOURCES = {
     "contiguous Tensor": frame,
     "CHW view of a frame": lambda: frame().to_layout("chw"),
     "planar BGR Tensor": lambda: frame().to_layout("chw").contiguous(),
+    "grey Tensor": lambda: frame().to_format("gray8"),
+    "decoded frame": lambda: Tensor.from_av(av.VideoFrame(8, 6, "yuv420p")),
     "RGB Tensor": lambda: frame().to_format("rgb"),
     "NV12 Tensor": lambda: frame().to_format("nv12"),
     "NV12 Tensor with planes apart": lambda: Tensor.from_planes(
@@ -118,6 +120,10 @@ def test_each_way_has_the_kind_that_the_table_gives(name, destination, kind):
     if name == "GStreamer sample":
         ctypes.memset(address(result), 9, 1)
         assert source.get_buffer().extract_dup(0, 1) == b"\x09"
+    elif isinstance(result, Image.Image):
+        before = result.tobytes()
+        ctypes.memset(address(source), ctypes.string_at(address(source), 1)[0] ^ 255, 1)
+        assert (result.tobytes() != before) == (kind == "View")
     else:
         assert (address(result) == address(source)) == (kind == "View")
 

@@ -1,5 +1,6 @@
 import gc
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ KEPT = ["L", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B", "I;16N"]
 CONVERTED = {"1": "L", "LA": "RGBA", "La": "RGBA", "PA": "RGBA", "RGBa": "RGBA"}
 CONVERTED |= dict.fromkeys(["P", "CMYK", "YCbCr", "HSV", "LAB"], "RGB")
 FORMATS = {"L": "gray8", "RGB": "rgb", "RGBA": "rgba"}
-HAS_ARROW = hasattr(Image.Image, "__arrow_c_array__")
 
 
 def noise(mode, size=(37, 21)):
@@ -115,26 +115,69 @@ def test_empty_thin_and_many_block_images_are_taken(mode, size):
 def test_the_internal_view_shares_memory_and_outlives_the_image():
     image = noise("RGB")
     view = pillow.view(image)
-    assert (view is not None) == HAS_ARROW
-    if view is not None:
-        image.putpixel((2, 1), (9, 8, 7))
-        expected = np.asarray(image)
-        image.close()
-        del image
-        gc.collect()
-        overwriters = [Image.new("RGB", (37, 21), "white") for _ in range(8)]
-        assert np.array_equal(view.array(), expected), overwriters
+    image.putpixel((2, 1), (9, 8, 7))
+    expected = np.asarray(image)
+    image.close()
+    del image
+    gc.collect()
+    overwriters = [Image.new("RGB", (37, 21), "white") for _ in range(8)]
+    assert np.array_equal(view.array(), expected), overwriters
 
 
-def test_padded_rows_are_not_misread():
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA", "P"])
+@pytest.mark.parametrize(("made_under", "read_under"), [(64, 1), (64, 64), (1, 64)])
+def test_padded_rows_are_not_misread(mode, made_under, read_under):
     earlier = Image.core.get_alignment()
-    Image.core.set_alignment(64)
     try:
-        image = noise("RGB")
-        assert np.array_equal(imported(image)[0].to_numpy(), np.asarray(image))
+        Image.core.set_alignment(made_under)
+        image = noise(mode)
+        Image.core.set_alignment(read_under)
+        ours = imported(image)[0].to_format("rgb").to_numpy()
+        direct = nb.Preprocess(dtype="uint8", layout="hwc")(image).to_numpy()
     finally:
         Image.core.set_alignment(earlier)
+    assert np.array_equal(ours, np.asarray(image.convert("RGB")))
+    assert np.array_equal(direct, ours)
+
+
+def test_a_pillow_whose_header_is_unknown_costs_only_the_view(monkeypatch):
+    monkeypatch.setattr(pillow, "_HEADERS", ())
+    image = noise("RGB")
+    assert pillow.view(image) is None
     assert np.array_equal(imported(image)[0].to_numpy(), np.asarray(image))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA", "I;16B", "F", "P", "CMYK", "La", "1"])
+def test_a_large_image_is_copied_once_and_no_more(mode):
+    image, block = noise(mode, (1200, 1000)), Image.core.get_block_size()
+    Image.core.set_block_size(1 << 19)
+    tracemalloc.start()
+    try:
+        # In many blocks, as an image of over 16 MB is. A whole converted one would hold as many.
+        image = image.copy()
+        Image.core.reset_stats()
+        tensor, _ = imported(image)
+        peak, pillows = tracemalloc.get_traced_memory()[1], Image.core.get_stats()
+    finally:
+        tracemalloc.stop()
+        Image.core.set_block_size(block)
+    assert peak < tensor.nbytes + (1 << 20)
+    assert pillows["allocated_blocks"] <= pillows["new_count"]
+    straight = image.convert("LA") if mode == "La" else image
+    expected = straight.convert(CONVERTED[mode]) if mode in CONVERTED else image
+    assert np.array_equal(tensor.to_numpy(), np.asarray(expected))
+
+
+@pytest.mark.parametrize(
+    "data", [b"P5 1 1 65535\n\xff\xff", b"P5 1 1 1023\n\x03\xff", b"P2 1 1 4095\n4095\n"]
+)
+def test_white_in_a_16_bit_pgm_is_one(data):
+    image, pre = Image.open(io.BytesIO(data)), nb.Preprocess(color="gray8")
+    assert image.mode == "I"
+    assert pre(image).to_numpy().item() == pytest.approx(1.0)
+    assert imported(image)[0].to_numpy().dtype == np.uint16
+    image.putpixel((0, 0), 70000)
+    assert imported(image)[0].to_numpy().item() == 70000
 
 
 def test_a_truncated_file_is_named(tmp_path):
