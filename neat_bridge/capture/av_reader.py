@@ -14,7 +14,8 @@ from neat_bridge.capture.source import Kind, Source
 from neat_bridge.capture.upright import Turn
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.errors import BridgeValueError, ExchangeError
+from neat_bridge.conversion.resources import shortage
+from neat_bridge.errors import BridgeError, BridgeValueError, ExchangeError
 from neat_bridge.interop import pyav
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.labels import describe
@@ -34,6 +35,7 @@ class AvReader(Reader):
             self._release()
             raise source.unopened("it has no video that FFmpeg can decode")
         stream.thread_type, stream.thread_count = "SLICE" if prompt else "AUTO", threads
+        self._is_png = stream.codec_context.name in ("png", "apng")
         self.fps = positive(stream.average_rate or stream.guessed_rate)
         self.frame_count = self._count()
         self._start = float((stream.start_time or 0) * (stream.time_base or 0))
@@ -47,13 +49,11 @@ class AvReader(Reader):
                 )
             target, device = f"/dev/video{target}", "v4l2"
         try:
-            return self._av.open(
-                target, format=device, timeout=self.timeout, metadata_errors="replace"
-            )
+            return pyav.open_container(target, format=device, timeout=self.timeout)
         except self._av.ExitError:
-            failure = self.source.stalled(self.timeout)
+            failure: BridgeError = self.source.stalled(self.timeout)
         except self._av.FFmpegError as error:
-            failure = self.source.unopened(error.strerror)
+            failure = shortage(error, self.source.opening) or self.source.unopened(error.strerror)
         # Out here, so that PyAV's error, which spells the password out, is not chained to it.
         raise failure
 
@@ -68,7 +68,7 @@ class AvReader(Reader):
         return round(positive(seconds * (self.fps or 0)) or 0) or None
 
     def _decode(self) -> Iterator[Placed]:
-        reason, waiting_since = None, time.monotonic()
+        waiting_since = time.monotonic()
         try:
             for frames in self._decoded_packets():
                 for frame in frames:
@@ -80,10 +80,10 @@ class AvReader(Reader):
                     raise self.source.stalled(self.timeout)
             return
         except self._av.ExitError:
-            pass
+            failure: BridgeError = self.source.stalled(self.timeout)
         except self._av.FFmpegError as error:
-            reason = error.strerror
-        raise self.source.stalled(self.timeout) if reason is None else self._failed(reason)
+            failure = shortage(error, self.source.reading) or self._failed(error.strerror)
+        raise failure
 
     def _decoded_packets(self) -> Iterator[list[Any]]:
         packets = self._container.demux()
@@ -111,11 +111,11 @@ class AvReader(Reader):
             return []
 
     def _wrap(self, frame: Any) -> Placed:
-        # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.
-        matrix = self._av.sidedata.sidedata.SideDataContainer(frame).get("DISPLAYMATRIX")
-        turn = Turn() if matrix is None else Turn.of_matrix(bytes(matrix))
+        if self._is_png:
+            frame = pyav.without_icc_profile(frame)
+        turn = Turn.of_frame(frame)
         try:
-            wrapped = pyav.wrap(frame)
+            wrapped = pyav.wrap(frame, shared=False)
         except ExchangeError:
             wrapped = _through_swscale(frame, self._threads)
         if not turn.keeps_format(wrapped.desc):
@@ -136,4 +136,4 @@ def _through_swscale(frame: Any, threads: int) -> Placed:
     """Convert a format that has no name here, such as a palette or 4:1:1, to RGB."""
     target = describe("uint8", (frame.height, frame.width, 3), layout="hwc", fmt="rgb")
     with convert(ConversionKind.Convert, "Capture", f"av.VideoFrame {frame.format.name}", target):
-        return pyav.wrap(frame.reformat(format="rgb24", threads=threads))
+        return pyav.wrap(frame.reformat(format="rgb24", threads=threads), shared=False)

@@ -18,6 +18,7 @@ from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from neat_bridge.capture.loop import Backend, Capture, parse_backend
+from neat_bridge.conversion.resources import OutOfDescriptorsError, naming_shortages
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_int, check_version
 from neat_bridge.tensor import Tensor
@@ -82,7 +83,8 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
         self._parent_place: tuple[int, int] | None = None
         # In shared memory, so that set_epoch reaches persistent workers.
         epoch: Any = torch.zeros((), dtype=torch.int64, device="cpu")
-        self._epoch = epoch.share_memory_()
+        with naming_shortages("Making a VideoDataset"):
+            self._epoch = epoch.share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass, as `DistributedSampler.set_epoch` does."""
@@ -115,7 +117,8 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
             with Capture(path, self._backend, prefetch) as frames:
                 yield from (frame for n, frame in enumerate(frames) if n % self._every == 0)
         except SourceError as error:
-            if not self._skips:
+            # With no descriptor left, every later video would be skipped too.
+            if not self._skips or isinstance(error, OutOfDescriptorsError):
                 raise
             warnings.warn(f"Skipping a video: {error}", RuntimeWarning, stacklevel=3)
 
@@ -131,7 +134,8 @@ class VideoDataset(IterableDataset[dict[str, Any]]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version(state.pop("version", None), _PICKLE_VERSION, "pickled VideoDataset")
         vars(self).update(state)
-        self._epoch.share_memory_()
+        with naming_shortages("Loading a VideoDataset"):
+            self._epoch.share_memory_()
 
 
 def _parse_videos(videos: Any) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from neat_bridge.capture.opencv_reader import OpenCvReader
 from neat_bridge.capture.prefetcher import Prefetcher
 from neat_bridge.capture.reader import Reader
 from neat_bridge.capture.source import Kind, parse_source
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.threads import default_threads
@@ -49,7 +50,8 @@ class Capture:
             1 in a DataLoader worker.
 
     Raises:
-        SourceError: The source cannot be opened. Messages name it with any password hidden.
+        SourceError: The source cannot be opened, or there is no file descriptor left for it.
+            Messages name it with any password hidden.
     """
 
     def __init__(
@@ -71,7 +73,8 @@ class Capture:
         if timeout is not None and (timeout := as_finite(timeout, "timeout")) <= 0:
             raise BridgeValueError(f"timeout is {timeout:g}. Pass seconds above 0, or None.")
         threads = None if threads is None else as_int(threads, "threads", 1)
-        self._reader = self._open(source, timeout, threads)
+        with naming_shortages("Opening a Capture"):
+            self._reader = self._open(source, timeout, threads)
         self._feed: Reader | Prefetcher = self._reader
         self._process = os.getpid()
         self._closer = weakref.finalize(self, _close, self._feed, self._process)
@@ -165,7 +168,8 @@ class Capture:
         if os.getpid() != self._process:
             raise _other_process()
         if self._prefetch and self._feed is self._reader:
-            self._feed = Prefetcher(self._reader, self._prefetch, self._latest)
+            with naming_shortages(self._reader.source.reading):
+                self._feed = Prefetcher(self._reader, self._prefetch, self._latest)
             self._closer.detach()
             self._closer = weakref.finalize(self, _close, self._feed, self._process)
 

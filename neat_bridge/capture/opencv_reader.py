@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from neat_bridge._lazy import cv2
 from neat_bridge.capture.pool import BufferPool
 from neat_bridge.capture.reader import Reader, positive
 from neat_bridge.capture.source import Kind, Source, hide_password, is_utf8
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.ops import imports
@@ -26,10 +28,16 @@ _MOST_PACKETS = 1 << 30
 _QUIET = "-8"
 _LONGEST_MS = (1 << 31) - 1
 _CAMERA_BACKENDS = ("V4L2", "MSMF", "DSHOW", "AVFOUNDATION")
+# From this release on, OpenCV follows a change of size.
+_FOLLOWS_SIZE = (4, 13)
+# The containers that state one size for the whole video.
+_FIXED_SIZE = (".mp4", ".m4v", ".mov", ".avi", ".gif", ".y4m")
 
 
 class OpenCvReader(Reader):
     """Reads through a `cv2.VideoCapture`. One that the caller opened is left open."""
+
+    _warned_of_size = False
 
     def __init__(self, source: Source, timeout: float | None, threads: int) -> None:
         super().__init__(source, timeout)
@@ -52,6 +60,25 @@ class OpenCvReader(Reader):
             self._index = int(positive(video.get(cv2.CAP_PROP_POS_FRAMES)) or 0)
         elif not self._owned and video.getBackendName() in _CAMERA_BACKENDS:
             self.source = source._replace(kind=Kind.Camera)
+        self._warn_of_size()
+
+    def _warn_of_size(self) -> None:
+        release = tuple(map(int, cv2.__version__.split(".")[:2]))
+        if release >= _FOLLOWS_SIZE or OpenCvReader._warned_of_size:
+            return
+        if self._owned:
+            fixed = str(self.source.target).lower().endswith(_FIXED_SIZE)
+        else:
+            fixed = bool(self.frame_count)
+        if not fixed and self._video.getBackendName() == "FFMPEG":
+            OpenCvReader._warned_of_size = True
+            warnings.warn(
+                f"{self.source.name} is of a kind that can change size, after which OpenCV "
+                f"{cv2.__version__} repeats the last frame with no error. Use backend='av', or "
+                "OpenCV 4.13 or later.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
     def _open(self, threads: int) -> Any:
         if self.source.kind is Kind.Camera:
@@ -82,7 +109,8 @@ class OpenCvReader(Reader):
         try:
             result = call(argument)
         except cv2.error as error:
-            raise self._failed(f"OpenCV: {error.err}") from None
+            failure = shortage(error, self.source.reading)
+            raise failure or self._failed(f"OpenCV: {error.err}") from None
         self._stalled |= self.timeout is not None and time.monotonic() - start >= self.timeout
         return result
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from neat_bridge.capture.source import Kind, Source
 from neat_bridge.capture.truncation import missing_bytes
-from neat_bridge.errors import SourceError
+from neat_bridge.conversion.resources import descriptor_shortage, shortage
+from neat_bridge.errors import BridgeError
 from neat_bridge.memory.placed import Placed
 
 
@@ -49,10 +50,14 @@ class Reader(abc.ABC):
         with self._lock:
             if self._frames is None:
                 return None
-            frame = next(self._frames, None)
-            if frame is None:
-                self._check_end()
-                return None
+            try:
+                if (frame := next(self._frames, None)) is None:
+                    self._check_end()
+                    return None
+            except Exception as error:
+                if (ours := shortage(error, self.source.reading)) is None:
+                    raise
+                raise ours from None
             self._time = self._next_time(frame.desc.timestamp)
             desc = frame.desc._replace(timestamp=self._time, frame_index=self._index)
             self._index += 1
@@ -80,8 +85,16 @@ class Reader(abc.ABC):
             raise self._failed(f"its last {missing:,} bytes are missing")
         if not self._index and self.source.kind is not Kind.Opened:
             raise self._failed("none could be decoded")
+        if (error := self._lacks_descriptors()) is not None:
+            raise error
 
-    def _failed(self, reason: str) -> SourceError:
+    def _lacks_descriptors(self) -> BridgeError | None:
+        """Numbered images and playlists open a file for each part, and just stop if they cannot."""
+        return descriptor_shortage(self.source.reading) if self.source.kind is Kind.Stream else None
+
+    def _failed(self, reason: str) -> BridgeError:
+        if (error := self._lacks_descriptors()) is not None:
+            return error
         damaged = self.source.kind is Kind.File
         remedy = "Repair or replace the file" if damaged else "Check the source, and open it again"
         return self.source.error(f"failed after {self._index:,} frames ({reason})", remedy)

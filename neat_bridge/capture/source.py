@@ -9,7 +9,8 @@ import re
 from typing import Any, NamedTuple
 
 from neat_bridge._lazy import is_instance
-from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
+from neat_bridge.conversion.resources import descriptor_shortage
+from neat_bridge.errors import BridgeError, BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_int
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
@@ -37,12 +38,24 @@ class Source(NamedTuple):
     target: Any
     name: str
 
+    @property
+    def opening(self) -> str:
+        """The task of opening it, as a message names it."""
+        return f"Opening {self.name}"
+
+    @property
+    def reading(self) -> str:
+        """The task of reading it, as a message names it."""
+        return f"Reading {self.name}"
+
     def error(self, problem: str, remedy: str) -> SourceError:
         """Return the error "NAME problem. Remedy."."""
         return SourceError(f"{self.name} {problem}. {remedy}.")
 
-    def unopened(self, reason: str = "") -> SourceError:
+    def unopened(self, reason: str = "") -> BridgeError:
         """Return the error for a source that will not open."""
+        if (error := descriptor_shortage(self.opening)) is not None:
+            return error
         remedy = {
             Kind.File: "Check that it is a whole video file",
             Kind.Camera: "Check that it is connected, permitted and not in use",

@@ -10,6 +10,8 @@ import os
 import struct
 from typing import BinaryIO
 
+from neat_bridge.conversion.resources import shortage
+
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
@@ -19,7 +21,9 @@ def missing_bytes(path: str) -> int:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             return max(0, _stated_length(file, size) - size)
-    except (OSError, IndexError, struct.error):
+    except (OSError, IndexError, struct.error) as error:
+        if (ours := shortage(error, f"Checking that {path} is whole")) is not None:
+            raise ours from None
         return 0
 
 
@@ -70,5 +74,5 @@ def _ebml_size(file: BinaryIO) -> int:
     count = 9 - first[0].bit_length()
     unknown = (1 << 7 * count) - 1
     (rest,) = struct.unpack(f"{count - 1}s", file.read(count - 1))
-    value = int.from_bytes(first + rest) & unknown
+    value = int.from_bytes(first + rest, "big") & unknown
     return 0 if value == unknown else value

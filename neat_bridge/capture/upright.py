@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from neat_bridge._lazy import require
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.strides import Ints, tidy_strides
 
@@ -25,6 +26,13 @@ class Turn(NamedTuple):
         """
         a, b, _, c, d = struct.unpack_from("=5i", matrix)
         return cls(True, b < 0, c < 0) if abs(b) > abs(a) else cls(False, d < 0, a < 0)
+
+    @classmethod
+    def of_frame(cls, frame: Any) -> Turn:
+        """Read the display matrix of a PyAV frame, if it has one."""
+        # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.
+        matrix = require("av.sidedata.sidedata").SideDataContainer(frame).get("DISPLAYMATRIX")
+        return cls() if matrix is None else cls.of_matrix(bytes(matrix))
 
     def keeps_format(self, desc: Description) -> bool:
         """Tell whether each chroma sample would still cover the pixels that the format says."""

@@ -7,9 +7,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from neat_bridge.cli import audit, info, run
 from neat_bridge.cli.terminal import FAILED, INTERRUPTED, PIPE_CLOSED, say
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.environment import __version__
 from neat_bridge.errors import BridgeError
 
@@ -59,7 +61,9 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     if options.command is not audit and isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    status: int = options.command.run(options)
+    # What an audited script raises is its own affair.
+    with nullcontext() if options.command is audit else naming_shortages("The command"):
+        status: int = options.command.run(options)
     return status
 
 

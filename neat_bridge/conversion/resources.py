@@ -53,7 +53,10 @@ def naming_shortages(task: str) -> Iterator[None]:
         raise ours from None
 
 
-def require_descriptor(task: str) -> None:
-    """Raise if no file can be opened now. For libraries that fail without saying why."""
-    with naming_shortages(task):
+def descriptor_shortage(task: str) -> BridgeError | None:
+    """Return our error if no file can be opened now. For libraries that do not say why they fail."""
+    try:
         os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        return shortage(error, task)
+    return None

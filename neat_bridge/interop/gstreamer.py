@@ -7,6 +7,7 @@ unmapped. So the buffer is mapped through ctypes, and unmapped when the last arr
 from __future__ import annotations
 
 import ctypes
+import re
 import sys
 from functools import cache
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import StorageKind, TensorBuffer
 from neat_bridge.metadata.description import Description
-from neat_bridge.metadata.formats import PixelFormat, parse_color_space
+from neat_bridge.metadata.formats import ASSUMED_COLOR_SPACE, PixelFormat, parse_color_space
 
 _F = PixelFormat
 FORMATS = {
@@ -98,17 +99,24 @@ class Layout(NamedTuple):
 def inspect(sample: Any, color_space: Any = None) -> Layout:
     """Read a sample's layout: from its GstVideoMeta if it has one, else from its caps."""
     buffer, caps = _open(sample)
-    video, structure = _video(), caps.get_structure(0)
-    raw = _format_of(caps)
+    # As text, since what get_structure() returns depends on the release of gst-python.
+    video, text = _video(), caps.to_string()
+    _require_raw_video(text)
     try:
         info = video.VideoInfo.new_from_caps(caps)
     except TypeError:  # PyGObject's way to say that it returned NULL.
+        info = None
+    if info is None:
         raise BridgeValueError(
-            f"The caps '{caps.to_string()}' are incomplete. Give them a width and a height."
-        ) from None
-    if color_space is None and raw.fmt.traits.is_yuv and structure.has_field("colorimetry"):
+            f"The caps '{text}' are incomplete. Give them a format, a width and a height."
+        )
+    raw = _format_of(info.finfo.name)
+    if color_space is None and raw.fmt.traits.is_yuv:
         tags = info.colorimetry
         color_space = name_color_space(_MATRICES.get(tags.matrix, ""), tags.range == _FULL_RANGE)
+        # With no tag, GStreamer goes by the height. Its BT.601 is what we would assume too.
+        if color_space == ASSUMED_COLOR_SPACE and "colorimetry=" not in text:
+            color_space = None
     # The size is that of the caps: a decoder's meta may count its padding rows.
     size, count = (info.height, info.width), len(raw.roles)
     where = video.buffer_get_video_meta(buffer) or info
@@ -118,7 +126,7 @@ def inspect(sample: Any, color_space: Any = None) -> Layout:
     for role, offset, (low, high) in zip(raw.roles, offsets, extents, strict=True):
         if offset + low < 0 or offset + high > buffer.get_size():
             raise BridgeValueError(
-                f"The buffer has {buffer.get_size():,} bytes, and '{caps.to_string()}' needs "
+                f"The buffer has {buffer.get_size():,} bytes, and '{text}' needs "
                 f"bytes {offset + low:,} to {offset + high:,}. Give it the caps that it has."
             )
         _, first, memories, skip = buffer.find_memory(offset + low, high - low)
@@ -170,21 +178,24 @@ def _open(sample: Any) -> tuple[Any, Any]:
     return buffer, caps
 
 
-def _format_of(caps: Any) -> RawFormat:
-    structure, features = caps.get_structure(0), caps.get_features(0)
-    name = structure.get_string("format")
-    kinds = {features.get_nth(n) for n in range(features.get_size())} - {"memory:SystemMemory"}
-    elsewhere = [kind for kind in kinds if kind.startswith("memory:")]
-    if structure.get_name() != "video/x-raw":
-        problem, remedy = f"is {structure.get_name()}, not raw video", "Put a video decoder"
-    elif elsewhere:
-        problem, remedy = f"is in {elsewhere[0]}", "Put a download element, such as gldownload,"
-    elif name not in FORMATS:
-        problem = f"has the format {name!r}, which cannot be wrapped"
+def _require_raw_video(caps: str) -> None:
+    media_type, _, features = re.split(r",(?![^(]*\))|;", caps, maxsplit=1)[0].partition("(")
+    elsewhere = re.search(r"memory:(?!SystemMemory)\w+", features)
+    if media_type != "video/x-raw":
+        raise _refusal(f"is {media_type}, not raw video", "Put a video decoder")
+    if elsewhere:
+        raise _refusal(f"is in {elsewhere[0]}", "Put a download element, such as gldownload,")
+
+
+def _format_of(name: str) -> RawFormat:
+    if name not in FORMATS:
         remedy = "Put 'videoconvert ! video/x-raw,format=NV12'"
-    else:
-        return FORMATS[name]
-    raise ExchangeError(f"This sample {problem}. {remedy} before the appsink.")
+        raise _refusal(f"has the format {name!r}, which cannot be wrapped", remedy)
+    return FORMATS[name]
+
+
+def _refusal(problem: str, remedy: str) -> ExchangeError:
+    return ExchangeError(f"This sample {problem}. {remedy} before the appsink.")
 
 
 @cache

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import threading
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from neat_bridge._lazy import is_instance, require
@@ -77,8 +78,11 @@ class _PlaneBuffer(TensorBuffer):
         self._bytes = owner.wrap_pointer(address, size, writable=False, keepalive=keepalive)
 
 
-def wrap(frame: Any, color_space: Any = None) -> Placed:
-    """Wrap a frame's planes where they lie. Read-only: the decoder predicts from them."""
+def wrap(frame: Any, color_space: Any = None, *, shared: bool = True) -> Placed:
+    """Wrap a frame's planes where they lie. Read-only: the decoder predicts from them.
+
+    `shared` says that someone else holds the frame, and could change it while the result lives.
+    """
     raw = _format_of(frame)
     size, planes = (frame.height, frame.width), frame.planes
     if not (all(size) and planes and planes[0].buffer_ptr):
@@ -87,7 +91,7 @@ def wrap(frame: Any, color_space: Any = None) -> Placed:
     extents = plane_extents(raw, size, pitches)
     space = _color_space(frame, raw) if color_space is None else parse_color_space(color_space)
     desc = describe_frame(raw, size, pitches, tuple(-low for low, _ in extents), True, space)
-    keepalive = frame, _reference(planes[0])
+    keepalive = frame, _reference(frame) if shared else None
     parts: dict[str, TensorBuffer] = {
         role.label: _PlaneBuffer(frame, plane.buffer_ptr + low, high - low, keepalive)
         for role, plane, (low, high) in zip(raw.roles, planes, extents, strict=True)
@@ -96,16 +100,50 @@ def wrap(frame: Any, color_space: Any = None) -> Placed:
     return Placed(storage, desc._replace(timestamp=frame.time))
 
 
-def _reference(plane: Any) -> object:
-    """Return a reference of our own to the frame's buffers, where PyAV offers one.
+def _reference(frame: Any) -> object:
+    """Return a reference of our own to the frame's buffers.
 
     `frame.make_writable()` moves the frame to new buffers and lets go of the old ones.
     """
-    with contextlib.suppress(
-        AttributeError, BufferError, NotImplementedError, TypeError, ValueError
-    ):
-        return plane.__dlpack__()
-    return None
+    try:
+        return frame.planes[0].__dlpack__()
+    except (AttributeError, BufferError, NotImplementedError, TypeError, ValueError):
+        # PyAV 17 has DLPack only for NV12 and P010, and no release has it for a negative pitch.
+        return _filtered(frame, "null")
+
+
+def without_icc_profile(frame: Any) -> Any:
+    """Return a frame on the same buffers, whose side data can be read.
+
+    Before 19, PyAV frees the name of a PNG's profile twice if anything reads the frame's side data.
+    """
+    return _filtered(frame, "sidedata", "mode=delete:type=ICC_PROFILE")
+
+
+def _filtered(frame: Any, *step: str) -> Any:
+    form = (frame.width, frame.height, frame.format.name, frame.time_base or _MICROSECOND)
+    graph = _graph(threading.get_ident(), form, step)
+    graph.push(frame)
+    return graph.pull()
+
+
+@lru_cache(16)
+def _graph(thread: int, form: tuple[Any, ...], step: tuple[str, ...]) -> Any:
+    """Return a graph of one filter. It takes 0.1 ms to build, and serves one thread at a time."""
+    graph = require("av.filter").Graph()
+    graph.threads = 1
+    width, height, name, time_base = form
+    source = graph.add_buffer(width=width, height=height, format=name, time_base=time_base)
+    graph.link_nodes(source, graph.add(*step), graph.add("buffersink")).configure()
+    return graph
+
+
+def open_container(target: Any, **options: Any) -> Any:
+    """Open a source for reading, even if its tags are not valid UTF-8."""
+    av = require("av")
+    if int(av.__version__.partition(".")[0]) < 19:
+        options["metadata_errors"] = "replace"
+    return av.open(target, **options)
 
 
 def _format_of(frame: Any) -> RawFormat:
@@ -152,14 +190,14 @@ def name_of(desc: Description) -> str:
 def blank(desc: Description) -> Placed:
     """Have FFmpeg allocate a frame like `desc`, and return it writable. Its holder is the frame."""
     height, width = desc.shape[:2]
-    wrapped = wrap(require("av").VideoFrame(width, height, name_of(desc)))
+    wrapped = wrap(require("av").VideoFrame(width, height, name_of(desc)), shared=False)
     return Placed(wrapped.storage._as_writable(), wrapped.desc._replace(read_only=False))
 
 
 def frame_over(source: Placed) -> Any:
     """Return a frame in the memory of a host tensor, or None if this PyAV cannot make one."""
     desc, kind = source.desc, require("av").VideoFrame
-    name, whole = name_of(desc), opencv.mat_view(source) if _is_one_array(source.desc) else None
+    name, whole = name_of(desc), opencv.mat_view(source) if _is_one_array(desc) else None
     try:
         if whole is not None and _has_whole_rows(whole):
             frame = kind.from_numpy_buffer(_rows(whole), name)
@@ -174,7 +212,8 @@ def frame_over(source: Placed) -> Any:
 
 
 def _is_one_array(desc: Description) -> bool:
-    joins = desc.fmt in (_F.NV12, _F.I420) and not any(side % 2 for side in desc.shape)
+    # PyAV 17 rounds the height of joined planes down to a multiple of 4.
+    joins = desc.fmt in (_F.NV12, _F.I420) and not (desc.shape[0] % 4 or desc.shape[1] % 2)
     return joins or not desc.planes
 
 

@@ -157,7 +157,7 @@ def test_every_pyav_format_goes_back_with_its_samples(name, size):
 
 @pytest.mark.parametrize("fmt", ["rgb", "bgra", "gray8", "nv12", "i420"])
 def test_a_pyav_view_shares_memory(fmt):
-    tensor = picture(noise(6, 8, 3), "bgr").to_format(fmt)
+    tensor = picture(noise(8, 8, 3), "bgr").to_format(fmt)
     with records("View"):
         frame = tensor.to_av(copy=False)
     np.frombuffer(frame.planes[-1], np.uint8)[:] = 77

@@ -142,6 +142,18 @@ def test_colorimetry_gives_back_the_colour_that_went_in(colorimetry, expected):
     assert nb.Tensor.from_gst_sample(sample, color_space="bt601").color_space == "bt601"
 
 
+@pytest.mark.parametrize("name", ["NV12", "I420", "YUY2"])
+@pytest.mark.parametrize(("height", "expected"), [(576, ""), (578, "bt709"), (1080, "bt709")])
+def test_caps_with_no_colorimetry_are_read_as_gstreamer_reads_them(name, height, expected):
+    caps = f"video/x-raw,format={name},width=8,height={height},framerate=25/1"
+    sample = sample_of(caps, np.full(16 * height, 90, np.uint8))
+    tensor = nb.Tensor.from_gst_sample(sample)
+    assert tensor.color_space == expected
+    as_rgb = Gst.Caps.from_string("video/x-raw,format=RGB")
+    theirs = GstVideo.video_convert_sample(sample, as_rgb, 20 * Gst.SECOND)
+    assert worst(tensor, contents(theirs)[:3]) <= 3
+
+
 NV12 = "video/x-raw,format=NV12,width=8,height=6"
 Y, UV = (np.random.default_rng(0).integers(16, 236, (rows, 8), np.uint8) for rows in (6, 3))
 RGB = rgb_of(Y, UV[:, 0::2], UV[:, 1::2])

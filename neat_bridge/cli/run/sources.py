@@ -14,6 +14,7 @@ import numpy as np
 
 from neat_bridge._lazy import cv2, require
 from neat_bridge.capture.loop import Capture, parse_backend
+from neat_bridge.conversion.resources import naming_shortages, shortage
 from neat_bridge.errors import SourceError
 from neat_bridge.samples import clip_path
 from neat_bridge.tensor import Tensor
@@ -74,8 +75,9 @@ def _read_still(path: str) -> Any:
     try:
         data = np.fromfile(path, np.uint8)
     except OSError as error:
-        raise SourceError(f"Cannot read {path!r}: {error.strerror}.") from None
-    with suppress(cv2.error):
+        failure = shortage(error, f"Reading {path}")
+        raise failure or SourceError(f"Cannot read {path!r}: {error.strerror}.") from None
+    with suppress(cv2.error), naming_shortages(f"Decoding {path}"):
         if (image := cv2.imdecode(data, cv2.IMREAD_COLOR)) is not None:
             return image
     problem = "truncated, damaged, or of a kind that OpenCV does not read" if data.size else "empty"

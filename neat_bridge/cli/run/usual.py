@@ -34,8 +34,7 @@ def starting_from(frame: Tensor, usual: Usual) -> Callable[[], Any]:
     """Return the usual code as a call that starts from what the decoder gave, as ours does."""
     decoded = frame.storage.holder
     if is_instance(decoded, "av", "VideoFrame"):
-        matrix = decoded.side_data.get("DISPLAYMATRIX")
-        turn = Turn() if matrix is None else Turn.of_matrix(bytes(matrix))
+        turn = Turn.of_frame(decoded)
         return lambda: usual.call(_turned(decoded.to_ndarray(format=f"{usual.order}24"), turn))
     pixels = frame.to_numpy()
     if frame.fmt is PixelFormat.parse(usual.order):
