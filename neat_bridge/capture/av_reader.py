@@ -34,8 +34,9 @@ class AvReader(Reader):
         if stream is None or stream.codec_context is None:
             self._release()
             raise source.unopened("it has no video that FFmpeg can decode")
-        stream.thread_type, stream.thread_count = "SLICE" if prompt else "AUTO", threads
-        self._is_png = stream.codec_context.name in ("png", "apng")
+        decoder = stream.codec_context
+        decoder.thread_type, decoder.thread_count = "SLICE" if prompt else "AUTO", threads
+        self._is_png = decoder.name in ("png", "apng")
         self.fps = positive(stream.average_rate or stream.guessed_rate)
         self.frame_count = self._count()
         self._start = float((stream.start_time or 0) * (stream.time_base or 0))

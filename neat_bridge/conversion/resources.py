@@ -54,7 +54,7 @@ def naming_shortages(task: str) -> Iterator[None]:
 
 
 def descriptor_shortage(task: str) -> BridgeError | None:
-    """Return our error if no file can be opened now. For libraries that do not say why they fail."""
+    """Return our error if no file can be opened now. For libraries that fail with no reason."""
     try:
         os.close(os.open(os.devnull, os.O_RDONLY))
     except OSError as error:

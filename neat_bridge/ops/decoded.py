@@ -6,7 +6,9 @@ from typing import Any
 
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.interop import gstreamer, pillow, pyav
+from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.ops.copying import copy_into
 from neat_bridge.ops.imports import adopt
@@ -30,14 +32,18 @@ def from_pil(image: Any, operation: str = "from_pil") -> Placed:
         result, pixels = allocate(target), pillow.view(image)
         if pixels is not None:
             return copy_into(result, pixels)
-        rows = result.array(write=True)
-        for box in pillow.bands(*target.shape[:2]):
-            band, into = pillow.band_of(image, box), rows[box[1] : box[3]]
-            if band.dtype == into.dtype:
-                backends.copy(into, band)
-            else:
-                into[...] = band
+        with naming_shortages(operation):
+            _read_bands(result.array(write=True), image)
         return result
+
+
+def _read_bands(rows: Array, image: Any) -> None:
+    for box in pillow.bands(*rows.shape[:2]):
+        band, into = pillow.band_of(image, box), rows[box[1] : box[3]]
+        if band.dtype == into.dtype:
+            backends.copy(into, band)
+        else:
+            into[...] = band
 
 
 def from_gst_sample(sample: Any, color_space: Any = None) -> Placed:

@@ -7,6 +7,7 @@ from typing import Any
 from neat_bridge._lazy import require
 from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.interop import pillow, pyav
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
@@ -59,7 +60,7 @@ def to_pil(source: Placed, copy: Any) -> Any:
         arrived = run(source, steps)
         if wraps:
             return pillow.image_over(arrived, mode)
-    with convert(kind, "to_pil", before, target):
+    with convert(kind, "to_pil", before, target), naming_shortages("to_pil"):
         return _painted(arrived, mode)
 
 
@@ -88,7 +89,8 @@ def to_av(source: Placed, copy: Any) -> Any:
         return pyav.tag(frame, desc)
 
     def fill(source: Placed, target: Description) -> Placed:
-        return copy_into(pyav.blank(target), source)
+        with naming_shortages("to_av"):
+            return copy_into(pyav.blank(target), source)
 
     if source.on_host:
         steps = [Step(ConversionKind.Pack, "to_av", desc, desc.packed(), fill)]

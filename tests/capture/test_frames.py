@@ -7,18 +7,23 @@ import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
+from pathlib import Path
 
 import av
 import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 from support.clips import FPS, number_in, picture, write_clip, write_with_sound
 from support.yuv_equations import worst
 
 import neat_bridge as nb
+from neat_bridge.capture.opencv_reader import OpenCvReader
 from neat_bridge.capture.pool import BufferPool
+
+TESTS = Path(__file__).parents[1]
 
 
 def numbers(frames):
@@ -150,7 +155,25 @@ def test_av_turns_each_format_exactly(tmp_path, codec, pix_fmt, size, degrees, m
     assert worst(frame, expected[:, ::-1] if mirrored else expected) == 0
 
 
+def test_an_old_opencv_warns_once_of_a_source_that_can_change_size(clip, tmp_path, monkeypatch):
+    path = write_clip(tmp_path / "clip.ts", [0])
+    monkeypatch.setattr(OpenCvReader, "_warned_of_size", False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for version, source in [("4.13.0", path), ("5.0.0", path), ("4.12.0", clip)]:
+            monkeypatch.setattr(cv2, "__version__", version)
+            nb.Capture(source).close()
+        assert not caught
+        for _ in range(2):
+            nb.Capture(path).close()
+    (warning,) = caught
+    assert "backend='av'" in str(warning.message)
+    assert warning.filename == __file__
+
+
 def test_a_change_of_size_in_mid_stream_loses_no_frame(tmp_path, backend):
+    if backend == "opencv" and tuple(map(int, cv2.__version__.split(".")[:2])) < (4, 13):
+        pytest.skip("this OpenCV repeats the last frame, of which Capture warns")
     parts = [
         write_clip(tmp_path / "small.ts", range(10)),
         write_clip(tmp_path / "large.ts", range(10, 20), (96, 160)),
@@ -178,6 +201,33 @@ def test_an_image_sequence_is_a_source(tmp_path, backend):
     for number in range(3):
         Image.fromarray(picture(number)).save(tmp_path / f"{number:03}.png")
     assert numbers(nb.Capture(tmp_path / "%03d.png", backend)) == [0, 1, 2]
+
+
+def test_a_picture_with_an_icc_profile_gives_the_picture(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    image, second = Image.fromarray(picture(5)), Image.fromarray(picture(5)[:, :, ::-1])
+    for name in ("rgb.png", "0.png", "1.png", "photo.jpg", "scan.tiff", "web.webp"):
+        image.save(tmp_path / name, icc_profile=profile)
+    image.quantize().save(tmp_path / "palette.png", icc_profile=profile)
+    image.save(tmp_path / "moving.png", icc_profile=profile, save_all=True, append_images=[second])
+    names = [path.name for path in tmp_path.iterdir()] + ["%d.png"]
+    # In a new process, since the fault was a double free.
+    script = (
+        "import gc, sys, neat_bridge as nb\n"
+        "from support.clips import number_in\n"
+        "for name in sys.argv[1:]:\n"
+        "    print({number_in(frame.to_cv_mat()) for frame in nb.Capture(name, 'av')})\n"
+        "    gc.collect()"
+    )
+    command = [sys.executable, "-c", script, *(tmp_path / name for name in names)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=TESTS)
+    assert (done.returncode, done.stdout) == (0, "{5}\n" * len(names)), done.stderr
+
+
+def test_tags_that_are_not_utf8_are_no_failure(tmp_path):
+    path = write_clip(tmp_path / "old.mkv", [3])
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Lav\xe9"))
+    assert numbers(nb.Capture(path, "av")) == [3]
 
 
 def test_av_converts_a_format_that_it_cannot_wrap_and_says_so(tmp_path):

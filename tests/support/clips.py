@@ -49,10 +49,10 @@ def write_clip(
     with av.open(str(path), "w", options=options) as container:
         quality = {"crf": "12", "g": "10"} if codec == "libx264" else {}
         stream = container.add_stream(codec, FPS, options=quality)
-        stream.height, stream.width, stream.pix_fmt = *size, pix_fmt
-        stream.codec_context.thread_count = 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt, encoder.thread_count = *size, pix_fmt, 1
         for name, value in (tags or {}).items():
-            setattr(stream.codec_context, name, value)
+            setattr(encoder, name, value)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         for pts, number in zip(ticks, numbers, strict=True) if ticks else enumerate(numbers):
