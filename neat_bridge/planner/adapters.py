@@ -57,7 +57,7 @@ def plan(tensor: Tensor, constraint: TensorConstraint) -> list[AdapterStep]:
     """
     return [
         AdapterStep(kind, estimate_conversion_cost(kind, target.nbytes), str(source), str(target))
-        for kind, _, source, target, _ in steps_for(_placed(tensor), constraint)
+        for kind, _, source, target, *_ in steps_for(_placed(tensor), constraint)
     ]
 
 
