@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from neat_bridge._lazy import torch
+from neat_bridge._lazy import private, torch
+from neat_bridge.conversion.resources import OutOfDescriptorsError, shortage
 from neat_bridge.errors import BridgeError, DeviceError, ExchangeError, OutOfMemoryError
 from neat_bridge.memory import streams
 from neat_bridge.memory.mapping import MapMode
@@ -265,14 +266,21 @@ def _gpu(index: int) -> Device:
 
 def allocate_shared(size: int) -> TorchBuffer:
     """Allocate host memory that other processes can map."""
+    # The public share_memory_() allocates twice and copies; default_collate avoids it too.
+    make = private("torch:UntypedStorage._new_shared") or _shared_by_copy
     try:
-        # The public share_memory_() would allocate twice and copy; default_collate does this too.
-        storage = torch.UntypedStorage._new_shared(max(size, 1))
-    except RuntimeError as error:
+        storage = make(max(size, 1))
+    except (OSError, RuntimeError) as error:
+        if isinstance(ours := shortage(error, "Sharing memory"), OutOfDescriptorsError):
+            raise ours from None
         raise OutOfMemoryError(
             f"The system refused {size:,} bytes of shared memory. Free some, or enlarge /dev/shm."
         ) from error
     return from_torch_storage(storage)
+
+
+def _shared_by_copy(size: int) -> Any:
+    return torch.UntypedStorage(size).share_memory_()
 
 
 def from_torch_storage(storage: Any) -> TorchBuffer:

@@ -6,10 +6,14 @@ itself reads past the end of the storage.
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from neat_bridge._lazy import is_instance
 from neat_bridge.errors import ExchangeError
+
+_NUMBERS = frozenset((int, float))
+# Boxes of a batch are three lists deep. A limit also ends the search of a list that holds itself.
+_DEEPEST = 4
 
 
 def missing_bytes(tensor: Any) -> int:
@@ -27,8 +31,20 @@ def missing_bytes(tensor: Any) -> int:
 
 
 def require_memory(value: Any, what: str) -> None:
-    """Raise if `value`, which is `what`, is a torch tensor whose storage has shrunk."""
-    if not is_instance(value, "torch", "Tensor"):
+    """Raise if `value`, which is `what`, is or lists a torch tensor whose storage has shrunk."""
+    kind = getattr(sys.modules.get("torch"), "Tensor", None)
+    if kind is not None:
+        _require(value, what, kind, _DEEPEST)
+
+
+def _require(value: Any, what: str, kind: type[Any], depth: int) -> None:
+    if isinstance(value, (list, tuple)):
+        # One pass in C settles a long list of numbers.
+        if depth and not _NUMBERS.issuperset(map(type, value)):
+            for item in value:
+                _require(item, what, kind, depth - 1)
+        return
+    if not isinstance(value, kind):
         return
     try:
         missing = missing_bytes(value)

@@ -11,6 +11,7 @@ import numpy as np
 from neat_bridge._lazy import is_instance
 from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import (
     BridgeTypeError,
     BridgeValueError,
@@ -238,9 +239,12 @@ def _download(
     dtype, shape = opencv.probe_umat(umat)
     tight = packed_strides(shape, dtype.itemsize)
     desc, _ = describe_mat(dtype, shape, tight, True, fmt, color_space)
-    return import_by_copy(
-        lambda: place(umat.get(), desc), _TRANSFER, operation, "cv2.UMat", desc, None, device
-    )
+
+    def downloaded() -> Placed:
+        with naming_shortages("Downloading a UMat"):
+            return place(umat.get(), desc)
+
+    return import_by_copy(downloaded, _TRANSFER, operation, "cv2.UMat", desc, None, device)
 
 
 def from_planes(fmt: Any, given: Sequence[Any], color_space: Any) -> Placed:

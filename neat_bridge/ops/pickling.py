@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import pickle
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from neat_bridge._lazy import require
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
+from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.host import make_cpu_external_storage
@@ -49,17 +52,22 @@ def load(state: Any, buffer: Any) -> Placed:
     return _as_read_only(result) if desc.read_only else result
 
 
-def dump_shared(source: Placed) -> tuple[dict[str, Any], Any]:
-    """Return the state and the torch storage, which torch sends to a process as a handle."""
+def dump_shared(source: Placed) -> tuple[dict[str, Any], bytes]:
+    """Return the state, and a handle by which one other process can map the storage."""
     assert isinstance(source.storage, TorchBuffer)
+    # Importing it teaches multiprocessing to send a torch storage as a handle.
+    require("torch.multiprocessing")
     with convert(ConversionKind.View, "pickle", source.desc, "shared memory"):
-        return to_state(source.desc), source.storage.torch_storage
+        with naming_shortages("Sending a shared Tensor"):
+            handle = bytes(ForkingPickler.dumps(source.storage.use()))
+        return to_state(source.desc), handle
 
 
-def load_shared(state: Any, torch_storage: Any) -> Placed:
+def load_shared(state: Any, handle: bytes) -> Placed:
     """Rebuild a tensor over the shared memory of another process."""
-    wrapped = Placed(from_torch_storage(torch_storage), from_state(state)).check()
-    return adopt(wrapped, "unpickle", "shared memory")
+    with naming_shortages("Receiving a shared Tensor"):
+        storage = from_torch_storage(ForkingPickler.loads(handle))
+    return adopt(Placed(storage, from_state(state)).check(), "unpickle", "shared memory")
 
 
 def deep_copy(source: Placed) -> Placed:

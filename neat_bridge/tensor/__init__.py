@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.storage import TensorBuffer
@@ -18,7 +17,6 @@ from neat_bridge.metadata.layout import TensorAxisSemantic, TensorLayout
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.metadata.semantic import Semantic, TensorRouteMeta
 from neat_bridge.ops import payload, pickling
-from neat_bridge.ops.exports import cuda_array_interface
 from neat_bridge.tensor.constructors import Constructors
 from neat_bridge.tensor.conversions import Conversions
 from neat_bridge.tensor.exports import Exports
@@ -92,11 +90,6 @@ class Tensor(Constructors, Conversions, Exports):
         self._placed = Placed(storage, desc).check()
         payload.check_text(self._placed)
 
-    @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        """Export a tensor that is on a GPU to CuPy, Numba and others, as a View."""
-        return cuda_array_interface(self._placed)
-
     def __copy__(self) -> Self:
         return self._of(self._placed)
 
@@ -117,15 +110,13 @@ Tensor._unpickle.__module__ = "neat_bridge"
 _unpickle = Tensor._unpickle
 
 
-def _attach(state: Any, torch_storage: Any) -> Tensor:
-    return Tensor._of(pickling.load_shared(state, torch_storage))
+def _attach(state: Any, handle: bytes) -> Tensor:
+    return Tensor._of(pickling.load_shared(state, handle))
 
 
 def _reduce_for_process(tensor: Tensor) -> tuple[Any, ...]:
     if not tensor.is_shared():
         return tensor.__reduce_ex__(4)
-    # Importing it teaches multiprocessing to send a torch storage as a handle.
-    require("torch.multiprocessing")
     return _attach, pickling.dump_shared(tensor._placed)
 
 

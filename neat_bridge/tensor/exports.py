@@ -38,6 +38,11 @@ class Exports(Properties):
         """Return DLPack's (type, id) of the device."""
         return exports.dlpack_device(self._placed)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Export a tensor that is on a GPU to CuPy, Numba and others, as a View."""
+        return exports.cuda_array_interface(self._placed)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """Export for `np.asarray`, as `to_numpy` does. Another `dtype` is a Convert."""
         return exports.to_numpy(self._placed, copy, dtype, "__array__")

@@ -28,10 +28,13 @@ class Producer:
         return self.array.__dlpack_device__()
 
 
-def flags_of(capsule):
+def pointer_of(capsule, name):
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    pointer = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
-    return ctypes.c_uint64.from_address(pointer + 24).value
+    return prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+
+
+def flags_of(capsule):
+    return ctypes.c_uint64.from_address(pointer_of(capsule, b"dltensor_versioned") + 24).value
 
 
 @pytest.mark.parametrize("consumer", [torch.from_dlpack, np.from_dlpack])
@@ -218,3 +221,105 @@ def test_a_producer_that_would_copy_is_refused_and_never_traced_as_a_view():
 
     with records(), pytest.raises(nb.ExchangeError, match="needs a copy"):
         nb.Tensor.from_dlpack(Copying(noise(3)))
+
+
+class Relabelled(Producer):
+    """Host memory that says that it is of another device type, in the capsule too."""
+
+    def __init__(self, array, device_type):
+        super().__init__(array)
+        self.device = (device_type, 0)
+
+    def __dlpack__(self, *, stream=None):
+        capsule = self.array.__dlpack__()
+        ctypes.c_int32.from_address(pointer_of(capsule, b"dltensor") + 8).value = self.device[0]
+        return capsule
+
+    def __dlpack_device__(self):
+        return self.device
+
+
+@pytest.mark.parametrize("device_type", [3, 11, 13])
+def test_pinned_and_managed_memory_is_read_as_numpy_reads_it(device_type):
+    array = noise(4, 6)
+    producer = Relabelled(array[::-1, 1::2], device_type)
+    with records("View"):
+        tensor = nb.Tensor.from_dlpack(producer)
+    assert tensor.device == "cpu"
+    assert np.array_equal(tensor, np.from_dlpack(producer))
+    assert write_shows(array, tensor.to_numpy())
+
+
+class Remote:
+    """A producer that gives only a copy on the CPU."""
+
+    def __init__(self, array, device_type):
+        self.array, self.device, self.copies = array, (device_type, 0), 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if not copy or (dl_device or self.device) != (1, 0):
+            raise BufferError("only a copy on the CPU")
+        self.copies += 1
+        return self.array.copy().__dlpack__()
+
+    def __dlpack_device__(self):
+        return self.device
+
+
+@pytest.mark.parametrize(("device_type", "kind"), [(1, "Pack"), (2, "Transfer"), (7, "Transfer")])
+def test_a_producer_that_can_only_copy_is_read_with_copy_true(device_type, kind):
+    frame = noise(4, 6, 3)
+    producer = Remote(frame, device_type)
+    for copy in (None, False):
+        with pytest.raises(nb.ExchangeError, match="copy=True"):
+            nb.Tensor.from_dlpack(producer, copy=copy)
+    with nb.policy("strict"), pytest.raises(nb.ConversionError):
+        nb.Tensor.from_dlpack(producer, copy=True)
+    assert producer.copies == 0
+    with records(kind) as log:
+        tensor = nb.Tensor.from_dlpack(producer, fmt="rgb", copy=True)
+    assert (log.traces[0].bytes_copied, producer.copies) == (frame.nbytes, 1)
+    assert (tensor.device, tensor.fmt, tensor.read_only) == ("cpu", "rgb", False)
+    assert np.array_equal(tensor, frame)
+
+
+def test_a_producer_that_can_neither_share_nor_copy_is_refused():
+    with pytest.raises(nb.ExchangeError, match="neither shared"):
+        nb.Tensor.from_dlpack(Relabelled(noise(3), 7), copy=True)
+
+
+def test_a_producers_memory_is_released_with_the_last_view():
+    array = noise(4, 6)
+    expected, alive = array[1:].copy(), weakref.ref(array)
+    view = nb.Tensor.from_dlpack(Producer(array)).to_numpy()[1:]
+    del array
+    gc.collect()
+    assert alive() is not None
+    assert np.array_equal(view, expected)
+    del view
+    assert alive() is None
+
+
+@pytest.mark.parametrize("fault", ["used", "no capsule", "no memory", "vector type"])
+def test_a_faulty_capsule_is_refused(fault):
+    class Faulty(Producer):
+        def __dlpack__(self, **options):
+            capsule = self.array.__dlpack__()
+            start = pointer_of(capsule, b"dltensor")
+            if fault == "no memory":
+                ctypes.c_void_p.from_address(start).value = None
+            elif fault == "vector type":
+                ctypes.c_uint16.from_address(start + 22).value = 4
+            elif fault == "used":
+                torch.from_dlpack(capsule)
+            return 5 if fault == "no capsule" else capsule
+
+    with pytest.raises(nb.BridgeError, match=r"no unused capsule|no memory can be|4 x 8 bits"):
+        nb.Tensor.from_dlpack(Faulty(noise(4)))
+
+
+def test_planes_may_be_any_producers():
+    planes = [noise(4, 6), noise(2, 3, 2)]
+    with records("View"):
+        frame = nb.Tensor.from_planes("nv12", *map(Producer, planes))
+    assert write_shows(planes[1], frame.plane_tensor("uv").to_numpy())

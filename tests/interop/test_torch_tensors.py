@@ -3,10 +3,12 @@ import sys
 
 import pytest
 import torch
-from support.bridge import noise, records, write_shows
+from support.bridge import bound, noise, records, write_shows
 from torch.utils.data import default_collate
 
 import neat_bridge as nb
+from neat_bridge.interop import torch_tensors
+from neat_bridge.metadata.torch_memory import require_memory
 
 
 def test_a_strided_tensor_is_the_same_memory_for_numpy_and_torch():
@@ -81,9 +83,73 @@ def test_a_storage_that_shrank_is_an_error_and_not_a_stray_read():
     original = torch.arange(4)
     tensor = nb.Tensor.from_torch(original)
     original.untyped_storage().resize_(0)
-    for use in (tensor.to_numpy, tensor.to_torch, tensor.clone, tensor.data_ptr):
+    exports = (tensor.to_numpy, tensor.to_torch, tensor.data_ptr, tensor.__dlpack__, tensor.map)
+    for use in (*exports, tensor.clone, tensor.mla, lambda: default_collate([tensor])):
         with pytest.raises(nb.DeviceError, match="shrank"):
             use()
+
+
+FORMS = [lambda t: t, lambda t: t[2:], lambda t: t.permute(2, 0, 1)[:, ::3], lambda t: t[3, 5, 2]]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("size", [0, 1, 4 * 72 - 1])
+def test_a_tensor_that_outgrew_its_storage_is_refused_and_can_be_mended(form, size):
+    original = form(torch.ones(4, 6, 3))
+    original.untyped_storage().resize_(size)
+    assert torch_tensors.host_array(original) is None
+    uses = [nb.Tensor.from_torch, nb.Tensor.from_dlpack, lambda t: require_memory([(1, t)], "it")]
+    for use in (*uses, lambda t: nb.Tensor.from_planes("nv12", t, t)):
+        with pytest.raises(nb.ExchangeError, match="shrunk"):
+            use(original)
+    original.untyped_storage().resize_(4 * 72)
+    original.fill_(2)
+    assert (torch_tensors.host_array(original) == 2).all()
+
+
+def test_a_view_that_the_shrunken_storage_still_holds_is_taken():
+    view = torch.arange(8)[:4:3]
+    view.untyped_storage().resize_(32)
+    assert torch_tensors.host_array(view).tolist() == [0, 3]
+    assert nb.Tensor.from_torch(view).to_numpy().tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("owned", [False, True])
+def test_changing_an_exported_view_in_place_changes_no_other(owned):
+    original = torch.arange(6).view(2, 3)
+    tensor = nb.Tensor.from_torch(original)
+    with bound("sima_mla", "cpu"):
+        tensor = tensor.mla() if owned else tensor
+    for held in (original, tensor.to_torch(), tensor.storage.holder):
+        held.unsqueeze_(0).set_(torch.zeros(9, dtype=held.dtype))
+    tensor.to_torch().t_()
+    tensor[1].to_torch().detach_()
+    assert tensor.to_torch().tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert tensor[1].to_torch().tolist() == [3, 4, 5]
+
+
+def test_a_subclass_comes_back_as_a_plain_tensor():
+    class Labelled(torch.Tensor):
+        pass
+
+    back = nb.Tensor.from_torch(torch.arange(3).as_subclass(Labelled)).to_torch()
+    assert (type(back), back.tolist()) == (torch.Tensor, [0, 1, 2])
+
+
+def test_what_was_wrapped_in_inference_mode_can_be_written_and_trained_on_after_it():
+    with torch.inference_mode():
+        tensor = nb.Tensor.from_torch(torch.ones(4))
+    weight = torch.ones(4, requires_grad=True)
+    tensor[1:].to_torch().add_(1)
+    (tensor.to_torch() * weight).sum().backward()
+    assert weight.grad.tolist() == [1, 2, 2, 2]
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
+@pytest.mark.filterwarnings("ignore:.*jit.trace")
+def test_jit_trace_is_refused_since_it_would_freeze_the_values():
+    with pytest.raises(nb.ExchangeError, match=r"jit\.trace"):
+        torch.jit.trace(lambda x: nb.Tensor.from_torch(x).clone().to_torch(), torch.ones(3))
 
 
 def test_operations_work_inside_and_after_inference_mode():

@@ -166,6 +166,34 @@ def test_a_map_fn_that_maps_too_little_is_an_error_and_is_unmapped():
     assert events == [1]
 
 
+def segmented():
+    storage = nb.make_cpu_owned_storage(32, [nb.Segment("luma", 20), nb.Segment("chroma", 10)])
+    whole = nb.Tensor(storage, shape=(32,))
+    whole.to_numpy()[:] = range(32)
+    return whole
+
+
+def frame_in(storage):
+    planes = [nb.Plane("y", (4, 4), segment="luma"), nb.Plane("uv", (2, 2, 2), segment="chroma")]
+    return nb.Tensor(storage, shape=(4, 4), planes=planes, fmt="nv12")
+
+
+@pytest.mark.parametrize("way", ["clone", "mla", "share_memory"])
+def test_a_copy_of_a_whole_storage_keeps_its_segments(way):
+    copied = getattr(segmented(), way)().cpu()
+    assert copied.storage.sima_segments == segmented().storage.sima_segments
+    assert list(frame_in(copied.storage).copy_payload_bytes()) == [*range(16), *range(20, 28)]
+
+
+@pytest.mark.parametrize("part", [np.s_[1:], np.s_[:29], np.s_[::-1], "frame"])
+def test_a_copy_that_moves_bytes_drops_the_segments_and_the_error_says_so(part):
+    whole = segmented()
+    copied = (frame_in(whole.storage) if part == "frame" else whole[part]).clone()
+    assert copied.storage.sima_segments == ()
+    with pytest.raises(nb.BridgeValueError, match="A copy keeps segments only if"):
+        frame_in(copied.storage)
+
+
 def test_a_plane_lies_within_the_segment_that_it_names():
     storage = nb.make_cpu_owned_storage(32, [nb.Segment("luma", 20), nb.Segment("chroma", 10)])
     storage.map("write").data[:] = bytes(range(32))

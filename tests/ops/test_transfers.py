@@ -1,5 +1,7 @@
 import gc
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -215,3 +217,27 @@ def test_a_tensor_from_before_a_binding_says_how_to_join_it(frame):
         with pytest.raises(nb.DeviceError, match="clone"):
             earlier.to_format("rgb")
         assert np.array_equal(earlier.clone().to_format("rgb"), frame[..., ::-1])
+
+
+OUT_OF_DESCRIPTORS = """
+import os, resource, numpy, neat_bridge as nb
+from multiprocessing.reduction import ForkingPickler
+tensor = nb.Tensor.from_numpy(numpy.ones(4))
+shared = tensor.share_memory()
+assert ForkingPickler.loads(ForkingPickler.dumps(shared)).is_shared()
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+for call in (tensor.share_memory, lambda: ForkingPickler.dumps(shared)):
+    try:
+        call()
+    except nb.BridgeError as error:
+        print(error, flush=True)
+os._exit(0)
+"""
+
+
+def test_sharing_with_no_descriptors_left_names_that_cause():
+    pytest.importorskip("resource")
+    done = subprocess.run(
+        [sys.executable, "-c", OUT_OF_DESCRIPTORS], capture_output=True, text=True
+    )
+    assert done.stdout.count("ran out of file descriptors") == 2, done.stderr
