@@ -18,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
+import neat_bridge as nb
 from neat_bridge.pixels.fallback.taps import taps_of
 from neat_bridge.pixels.specs import Geometry
+from neat_bridge.preprocess.plan import Form
 
 _SOURCE = """
 #include <stdint.h>
@@ -77,3 +79,9 @@ def floor(
     fixed = (starts.ctypes, len(starts), (last + 1 - first) * step, out.ctypes, out_bytes)
     touch = _touch()
     return lambda frame: touch(frame.ctypes.data, *fixed)
+
+
+def geometry_of(rule: Any, size: tuple[int, int]) -> Geometry:
+    """Return what a resize rule does to a frame of this (height, width)."""
+    form = Form(*size, nb.PixelFormat.RGB, nb.TensorDType.UInt8, nb.Device())
+    return nb.Preprocess(rule)._pass(form, None, False).geometry

@@ -14,7 +14,7 @@ import numpy as np
 
 import neat_bridge as nb
 from benchmarks import letterbox_peers as peers
-from benchmarks.floor import floor
+from benchmarks.floor import floor, geometry_of
 from benchmarks.harness import DOCS, FRAMES, SIZES, Table, one_thread, race
 
 Size = tuple[int, int]
@@ -75,7 +75,7 @@ def time_bgr(size: Size) -> dict[str, float]:
         "Preprocess": lambda frame: pre(wrap(frame)).to_torch(),
         "hand-tuned": peers.hand_tuned(size),
         "Preprocess, out=": lambda frame: pre(wrap(frame), out=out),
-        "floor": floor(frames[0], RULE._place(*size).geometry, OUT_BYTES),
+        "floor": floor(frames[0], geometry_of(RULE, size), OUT_BYTES),
     }
     return checked_race(contenders, frames)
 
@@ -87,7 +87,7 @@ def time_nv12(size: Size) -> dict[str, float]:
     contenders = {
         "cvtColor, hand-tuned": peers.hand_tuned_nv12(size),
         "Preprocess, out=": lambda frame: pre(frame, out=out),
-        "floor": floor(frames[0], RULE._place(*size).geometry, OUT_BYTES, nv12=True),
+        "floor": floor(frames[0], geometry_of(RULE, size), OUT_BYTES, nv12=True),
     }
     return checked_race(contenders, frames)
 
@@ -99,7 +99,7 @@ def time_batch(size: Size, rule: Any = RULE) -> dict[str, float]:
     out = one.batch(frames).to_numpy()
     if not np.array_equal(out, two.batch(frames)):
         raise AssertionError("Two threads give another picture than one.")
-    geometry = rule._place(*size).geometry
+    geometry = geometry_of(rule, size)
     floors = [floor(frame, geometry, out[0].nbytes) for frame in frames]
     contenders = {
         "one thread": lambda batch: one.batch(batch, out=out),

@@ -13,7 +13,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import neat_bridge as nb
-from benchmarks.floor import floor
+from benchmarks.floor import floor, geometry_of
 from benchmarks.harness import FRAMES, Table, one_thread, race
 from neat_bridge.pixels.specs import Axis, Filter, Geometry
 
@@ -84,7 +84,7 @@ def evaluation() -> Table:
         size: compare(
             size,
             lambda t: [t.Resize(256), t.CenterCrop(SIDE)],
-            [rule._place(*size).geometry] * FRAMES,
+            [geometry_of(rule, size)] * FRAMES,
         )
         for size in ((1080, 1920), (375, 500))
     }

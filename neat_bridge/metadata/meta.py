@@ -16,7 +16,6 @@ from neat_bridge.metadata.parsing import (
     as_int,
     as_ints,
     check_version,
-    settle,
 )
 
 _VERSION = 1
@@ -96,9 +95,9 @@ class PreprocessRuntimeMeta:
     std: tuple[float, ...] = (1.0,)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            parse = _PARSERS[str(field.type)]
-            settle(self, **{field.name: parse(getattr(self, field.name), field.name)})
+        values = vars(self)
+        for name, parse in _FIELD_PARSERS:
+            values[name] = parse(values[name], name)
         if sorted(self.axis_perm) != list(range(len(self.axis_perm))):
             raise BridgeValueError(
                 f"axis_perm is {self.axis_perm}. Give each axis once, as in (2, 0, 1)."
@@ -185,13 +184,6 @@ def restore(instance: Any, state: Any, newest: int, **specs: type[Any]) -> None:
         raise BridgeTypeError(f"This {what} is damaged ({error}). Pickle it again.") from None
 
 
-def trusted_meta(values: dict[str, Any]) -> PreprocessRuntimeMeta:
-    """Build a meta from every one of its fields, unchecked. Checking costs a tenth of a crop."""
-    meta = object.__new__(PreprocessRuntimeMeta)
-    object.__setattr__(meta, "__dict__", values)
-    return meta
-
-
 def _as_per_channel(values: Any, name: str) -> tuple[float, ...]:
     if not isinstance(values, (list, tuple)) or len(values) not in (1, 3):
         raise BridgeValueError(f"{name} is {values!r}. Pass a tuple of one number, or of three.")
@@ -206,6 +198,7 @@ _PARSERS: dict[str, Any] = {
     "tuple[int, ...]": as_ints,
     "tuple[float, ...]": _as_per_channel,
 }
+_FIELD_PARSERS = [(each.name, _PARSERS[str(each.type)]) for each in fields(PreprocessRuntimeMeta)]
 
 
 def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:

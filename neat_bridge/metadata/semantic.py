@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.formats import PixelFormat, parse_color_space
@@ -194,6 +194,28 @@ SPEC_TYPES: dict[str, type[Any]] = {
 }
 
 
+class Deferred(NamedTuple):
+    """Stands for a `Semantic`'s meta, or its batch of them, until that is first read."""
+
+    build: Callable[[], Any]
+
+
+class _OnDemand:
+    """The default of a field that takes a `Deferred`. It is asked while the field is unset."""
+
+    def __init__(self, default: Any) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, semantic: Semantic | None, owner: type | None = None) -> Any:
+        if semantic is None:
+            return self._default
+        values = vars(semantic)
+        return values.setdefault(self._name, values[f"_{self._name}"].build())
+
+
 @dataclass(frozen=True)
 class Semantic:
     """Every meaning that a tensor has; the others are None.
@@ -209,16 +231,24 @@ class Semantic:
     tess: TessSpec | None = None
     encoded: EncodedSpec | None = None
     quant: QuantSpec | None = None
-    preprocess: PreprocessRuntimeMeta | None = None
-    preprocess_batch: tuple[PreprocessRuntimeMeta, ...] = ()
+    preprocess: PreprocessRuntimeMeta | None = _OnDemand(None)  # type: ignore[assignment]
+    preprocess_batch: tuple[PreprocessRuntimeMeta, ...] = _OnDemand(())  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
+        values = vars(self)
+        for name in ("preprocess", "preprocess_batch"):
+            if type(values[name]) is Deferred:
+                values[f"_{name}"] = values.pop(name)
         for name, kind in SPEC_TYPES.items():
-            if (spec := getattr(self, name)) is not None:
+            if (spec := values.get(name)) is not None:
                 as_instance(spec, kind, f"semantic.{name}")
-        items = as_instance(self.preprocess_batch, Iterable, "preprocess_batch")
-        batch = tuple(as_instance(m, PreprocessRuntimeMeta, "A batch's meta") for m in items)
-        settle(self, preprocess_batch=batch)
+        if "preprocess_batch" in values:
+            items = as_instance(self.preprocess_batch, Iterable, "preprocess_batch")
+            batch = tuple(as_instance(m, PreprocessRuntimeMeta, "A batch's meta") for m in items)
+            settle(self, preprocess_batch=batch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
         present = ((field.name, getattr(self, field.name)) for field in fields(self))

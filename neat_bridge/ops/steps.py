@@ -11,16 +11,28 @@ from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
 
 Work = Callable[[Placed, Description], Placed]
+# Takes a result and a source, and returns the result.
+Fill = Callable[[Placed, Placed], Placed]
 
 
 class Step(NamedTuple):
-    """One conversion that has been decided and not yet run. `work` makes `target` of `source`."""
+    """One conversion that has been decided and not yet run.
+
+    `work` makes `target` of `source`. A step with a `fill` can write a given destination instead.
+    """
 
     kind: ConversionKind
     operation: str
     source: Description
     target: Description
     work: Work = Placed.viewed
+    fill: Fill | None = None
+
+    def into(self, destination: Placed) -> Step:
+        """Return this step, writing `destination`."""
+        fill = self.fill
+        assert fill is not None
+        return self._replace(work=lambda source, _: fill(destination, source))
 
 
 def run(source: Placed, steps: Sequence[Step], copy: bool | None = None) -> Placed:

@@ -115,12 +115,10 @@ def resample(jobs: Sequence[Job], levels: Levels, threads: int) -> None:
 
     Every job is checked before any is run. The caller makes sure that no output overlaps a source.
     """
-    index = _isa_index()
+    index, prepared = _selected or _isa_index(), []
     try:
-        prepared = [
-            (_format(fmt, color_space), planes, geometry, out)
-            for (fmt, planes, color_space), geometry, out in jobs
-        ]
+        for (fmt, planes, color_space), geometry, out in jobs:
+            prepared.append((_format(fmt, color_space), planes, geometry, out))
         _core.resample(index, prepared, _levels(levels), min(threads, 1024))
     except (ValueError, TypeError, MemoryError) as error:
         shown = "; ".join(

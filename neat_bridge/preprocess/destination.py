@@ -9,13 +9,13 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.interop import numpy_arrays
+from neat_bridge.interop import numpy_arrays, torch_tensors
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import DeviceType
 from neat_bridge.ops.outputs import checked_out, wrap_out
-from neat_bridge.preprocess.frames import Frame, host_array
+from neat_bridge.preprocess.sources.frame import Frame
 from neat_bridge.tensor import Tensor
 
 _HOST = DeviceType.CPU
@@ -35,7 +35,7 @@ def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple
             if desc.dtype is target.dtype and _plainly_fits(array, target, frames):
                 return placed.viewed(_moved(target, desc.offset)), array
     elif is_instance(out, "torch", "Tensor"):
-        array = host_array(out)
+        array = torch_tensors.host_array(out)
         if array is not None and _plainly_fits(array, target, frames):
             desc = _moved(target, out.storage_offset() * array.itemsize)
             return Placed(TorchBuffer(out, target.device), desc), array

@@ -15,7 +15,7 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop.numpy_arrays import as_array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.device import Device
-from neat_bridge.metadata.dtype import TensorDType
+from neat_bridge.metadata.dtype import TensorDType, element_type
 from neat_bridge.metadata.labels import describe
 from neat_bridge.metadata.layout import UNLABELLED, H, W
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta
@@ -95,7 +95,7 @@ def _check(mask: Any, meta: PreprocessRuntimeMeta, in_torch: bool) -> TensorDTyp
             "This meta's affine rotates, shears or collapses the frame. "
             "Use the meta of a Preprocess result."
         )
-    return TensorDType.parse(mask.dtype)
+    return element_type(mask.dtype)
 
 
 def _is_linear(interpolation: str | None, dtype: TensorDType) -> bool:

@@ -6,24 +6,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
-from neat_bridge.errors import BridgeValueError
+from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import CPU
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import TensorLayout
-from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.limits import cached_within_limits, check_limit
 from neat_bridge.metadata.meta import restore
 from neat_bridge.metadata.semantic import QuantSpec, TessSpec
-from neat_bridge.preprocess import plans
-from neat_bridge.preprocess.arguments import as_boxes, as_flag, as_roi, one_each
+from neat_bridge.preprocess.arguments import Box, as_boxes, as_flag, as_roi, one_each
 from neat_bridge.preprocess.executor import run
-from neat_bridge.preprocess.frames import Frame, read_frame, read_frames
-from neat_bridge.preprocess.recipe import Recipe
+from neat_bridge.preprocess.plan import (
+    CACHED_PLANS,
+    Form,
+    Pass,
+    Plan,
+    describe_batch,
+    describe_result,
+)
 from neat_bridge.preprocess.resize_rules import Resize
+from neat_bridge.preprocess.settings import Settings
+from neat_bridge.preprocess.sources import describe_frames, source_of
 from neat_bridge.tensor import Tensor
 
 _VERSION = 1
+_NO_RESIZE = Resize()
+_ANY_FORM = Form(1, 1, PixelFormat.RGB, TensorDType.UInt8, CPU)
 
 
 class Preprocess:
@@ -66,8 +75,13 @@ class Preprocess:
         device: Any = None,
         threads: int | None = None,
     ) -> None:
+        if resize is not None and not isinstance(resize, Resize):
+            raise BridgeTypeError(
+                f"resize is {resize!r}. Pass a rule, such as nb.Letterbox(640), "
+                "nb.Stretch(224) or nb.CenterCrop(224, shortest_edge=256), or None."
+            )
         given: Any = (color, layout, dtype, scale, mean, std, quant, tess, fmt, device, threads)
-        self._recipe = Recipe(resize, *given)
+        self._settings = Settings(resize, *given)
 
     def __call__(
         self, frame: Any, *, roi: Sequence[int] | None = None, flip: bool = False, out: Any = None
@@ -83,9 +97,13 @@ class Preprocess:
         Returns:
             The result, whose `meta` leads back to the frame's coordinates.
         """
-        source = read_frame(frame, self._recipe.fmt)
-        plan = self._plan(source, roi, flip)
-        return Tensor._of(run(self._recipe, (source,), (plan,), _stamped(plan.desc, source), out))
+        source = source_of(type(frame)).describe(frame, self._settings.fmt)
+        if roi is None and flip is False:
+            each = _planned(self._settings, source.form, None, False)
+        else:
+            each = self._pass(source.form, roi, flip)
+        target = _stamped(describe_result(each), source.desc)
+        return Tensor._of(run(self._settings, (source,), (each,), target, out))
 
     def batch(
         self,
@@ -106,13 +124,12 @@ class Preprocess:
         Returns:
             An NCHW or NHWC tensor. `result[i].meta` leads back to frame `i`.
         """
-        sources = read_frames(frames, self._recipe.fmt)
+        sources = describe_frames(frames, self._settings.fmt)
         regions = one_each(rois, len(sources), "rois", None)
         mirrors = one_each(flips, len(sources), "flips", False)
-        planned = list(map(self._plan, sources, regions, mirrors))
-        item = planned[0] if planned else self._padding(_ANY_FORM, "An empty batch")
-        target = plans.batch_description(self._recipe, planned, item.desc)
-        return Tensor._of(run(self._recipe, sources, planned, target, out))
+        passes = list(map(self._pass, [source.form for source in sources], regions, mirrors))
+        like = passes[0] if passes else self._padding(_ANY_FORM, "An empty batch")
+        return Tensor._of(run(self._settings, sources, passes, describe_batch(passes, like), out))
 
     def crops(self, frame: Any, boxes: Any, *, out: Any = None) -> Tensor:
         """Preprocess a detector's boxes, as a batch for a second model.
@@ -126,47 +143,47 @@ class Preprocess:
         Returns:
             An NCHW or NHWC tensor. `result[i].meta` leads from crop `i` back to the frame.
         """
-        recipe, source = self._recipe, read_frame(frame, self._recipe.fmt)
-        regions = as_boxes(boxes, source.form.height, source.form.width)
-        item = self._padding(source.form, "crops")
-        # Planning the boxes of a detector's raw output would take seconds.
-        check_limit("max_output_bytes", len(regions) * item.desc.nbytes, "The crops' size in bytes")
-        planned = [plans.plan(recipe, source.form, region, False) for region in regions]
-        target = plans.batch_description(recipe, planned, item.desc)
-        return Tensor._of(run(recipe, (source,), planned, _stamped(target, source), out))
-
-    def _plan(self, source: Frame, roi: Any, flip: Any) -> plans.Plan:
+        source = source_of(type(frame)).describe(frame, self._settings.fmt)
         form = source.form
-        region = None if roi is None else as_roi(roi, form.height, form.width)
-        return plans.plan(self._recipe, form, region, flip is not False and as_flag(flip, "flip"))
+        regions = as_boxes(boxes, form.height, form.width)
+        like = self._padding(form, "crops")
+        # Planning the boxes of a detector's raw output would take seconds.
+        check_limit("max_output_bytes", len(regions) * like.desc.nbytes, "The crops' size in bytes")
+        passes = [_planned(self._settings, form, region, False) for region in regions]
+        target = _stamped(describe_batch(passes, like), source.desc)
+        return Tensor._of(run(self._settings, (source,), passes, target, out))
 
-    def _padding(self, form: plans.Form, what: str) -> plans.Plan:
-        resize = self._recipe.resize
+    def _pass(self, form: Form, roi: Any, flip: Any) -> Pass:
+        region = None if roi is None else as_roi(roi, form.height, form.width)
+        return _planned(self._settings, form, region, flip is not False and as_flag(flip, "flip"))
+
+    def _padding(self, form: Form, what: str) -> Pass:
+        resize = self._settings.resize
         if resize is None or resize._fixed_size() is None:
             raise BridgeValueError(
                 f"{what} needs one size of result, and resize is {resize!r}. "
                 "Use Stretch, CenterCrop, or Letterbox with no stride."
             )
-        return plans.plan(self._recipe, form, (0, 0, 0, 0), False)
+        return _planned(self._settings, form, (0, 0, 0, 0), False)
 
-    def _settings(self) -> dict[str, Any]:
+    def _keywords(self) -> dict[str, Any]:
         """Return the constructor's keywords, with names in place of enums."""
-        values = {field.name: getattr(self._recipe, field.name) for field in fields(Recipe)}
+        values = {field.name: getattr(self._settings, field.name) for field in fields(Settings)}
         return {name: getattr(value, "label", value) for name, value in values.items()}
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Preprocess) and self._settings() == other._settings()
+        return isinstance(other, Preprocess) and self._keywords() == other._keywords()
 
     def __hash__(self) -> int:
-        return hash(tuple(self._settings().values()))
+        return hash(tuple(self._keywords().values()))
 
     def __repr__(self) -> str:
-        defaults = Preprocess()._settings()
-        changed = (item for item in self._settings().items() if item[1] != defaults[item[0]])
+        defaults = Preprocess()._keywords()
+        changed = (item for item in self._keywords().items() if item[1] != defaults[item[0]])
         return f"Preprocess({', '.join(f'{name}={value!r}' for name, value in changed)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        settings = self._settings()
+        settings = self._keywords()
         quant, tess = settings["quant"], settings["tess"]
         plain = {"quant": quant and dict(vars(quant)), "tess": tess and tess.slice_shape}
         return {"version": _VERSION, **settings, **plain}
@@ -175,11 +192,16 @@ class Preprocess:
         restore(self, state, _VERSION, quant=QuantSpec)
 
 
-def _stamped(target: Description, source: Frame) -> Description:
-    desc = source.desc
-    if desc.timestamp is None and desc.frame_index is None:
+def _stamped(target: Description, source: Description) -> Description:
+    if source.timestamp is None and source.frame_index is None:
         return target
-    return target._replace(timestamp=desc.timestamp, frame_index=desc.frame_index)
+    return target._replace(timestamp=source.timestamp, frame_index=source.frame_index)
 
 
-_ANY_FORM = plans.Form(1, 1, PixelFormat.RGB, TensorDType.UInt8, CPU)
+@cached_within_limits(CACHED_PLANS)
+def _planned(settings: Settings, form: Form, roi: Box | None, flip: bool) -> Pass:
+    plan = Plan(form, settings, roi)
+    (settings.resize or _NO_RESIZE)._apply(plan)
+    # Unlike `Plan.flip`, this leaves the padding where it is.
+    plan.flipped = flip
+    return Pass(plan)

@@ -1,16 +1,16 @@
-"""The resize rules: pure arithmetic from a source size to a placement."""
+"""The resize rules: where a frame of any size is placed in the result."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from neat_bridge.errors import BridgeValueError, LimitError
 from neat_bridge.metadata.meta import restore
 from neat_bridge.metadata.parsing import as_int, settle
-from neat_bridge.pixels.pass_order import pillow_goes_vertical_first
-from neat_bridge.pixels.specs import Axis, Filter, Geometry
+from neat_bridge.pixels.specs import Filter
 from neat_bridge.preprocess.arguments import as_choice, as_flag, as_per_channel, as_side, as_size
+from neat_bridge.preprocess.plan import BLACK, PerChannel, Plan
 
 _VERSION = 1
 # Each name's filter without antialiasing, and with it.
@@ -28,63 +28,45 @@ _FILTER_ALIASES = {"bilinear": "linear", "bicubic": "cubic", "box": "area"}
 _LONGEST_RESIZED = 1 << 24
 
 
-class Placement(NamedTuple):
-    """The result's size, and where the picture comes from and goes to within it.
-
-    Attributes:
-        height: The result's height, padding included.
-        width: The result's width, padding included.
-        geometry: What is cut out, resized and kept.
-        mode: The meta's `resize_mode`.
-        pad: The padding's level: one for all channels, or one per output channel.
-    """
-
-    height: int
-    width: int
-    geometry: Geometry
-    mode: str = "none"
-    pad: tuple[float, ...] = (0.0,)
-
-
 class Resize:
     """A rule that places a source of any size. This one keeps it as it is.
 
     A subclass overrides `_place`. It must be a pure function of the size, since plans are cached.
     """
 
-    def _place(self, height: int, width: int) -> Placement:
-        """Return where a source of this size goes."""
-        rows, columns = whole(height, height), whole(width, width)
-        return Placement(height, width, Geometry(rows, columns, Filter.CV_LINEAR))
+    _mode: ClassVar[str] = "none"
+
+    def _apply(self, plan: Plan) -> None:
+        """Add this rule to a plan. An empty region gives padding, if the rule has a fixed size."""
+        if not plan.width and (size := self._fixed_size()):
+            plan.window(0, 0, *size)
+        else:
+            self._place(plan)
+        plan.mode, plan.pad = self._mode, self._pad()
+
+    def _place(self, plan: Plan) -> None:
+        """Resize, and crop or pad."""
 
     def _fixed_size(self) -> tuple[int, int] | None:
         """Return the result's size, if it is the same for every source."""
         return None
 
-    def _pad(self) -> tuple[float, ...]:
-        """Return the padding's level: one for all channels, or one per output channel."""
-        return (0.0,)
+    def _pad(self) -> PerChannel:
+        return BLACK
 
 
-def whole(length: int, resized: int, offset: int = 0) -> Axis:
-    """Return an axis that is resized and kept whole."""
-    return Axis(0, length, resized, 0, resized, offset)
-
-
-def centre_cropped(length: int, resized: int, size: int) -> Axis:
-    """Return an axis that is resized, then cut or padded to `size` as torchvision does."""
-    if resized < size:
-        return whole(length, resized, (size - resized) // 2)
-    return Axis(0, length, resized, round((resized - size) / 2), size, 0)
+def centre_offset(length: int, size: int) -> int:
+    """Return where torchvision starts a centred window of `size`, which may overhang."""
+    return round((length - size) / 2) if length >= size else -((size - length) // 2)
 
 
 def shortest_edge_size(
     height: int, width: int, size: int, max_size: int | None = None
 ) -> tuple[int, int]:
-    """Return the size that torchvision's `Resize(size, max_size=max_size)` gives."""
+    """Return the size that torchvision's `Resize(size, max_size=max_size)` gives. It can be 0."""
     short, long = size, int(size * max(height, width) / min(height, width))
     if max_size is not None and long > max_size:
-        short, long = max(1, int(max_size * short / long)), max_size
+        short, long = int(max_size * short / long), max_size
     return (long, short) if width <= height else (short, long)
 
 
@@ -95,19 +77,18 @@ class _Filtered(Resize):
     interpolation: str = "linear"
     antialias: bool = False
 
-    _mode: ClassVar[str]
-
     def __post_init__(self) -> None:
         name = as_choice(self.interpolation, "interpolation", _FILTERS, _FILTER_ALIASES)
         settle(self, interpolation=name, antialias=as_flag(self.antialias, "antialias"))
         if _FILTERS[name][self.antialias] is None:
             raise BridgeValueError(f"{name!r} is one of Pillow's filters. Add antialias=True.")
 
-    def _placement(self, size: tuple[int, int], rows: Axis, columns: Axis) -> Placement:
+    def _resize(self, plan: Plan, height: int, width: int) -> None:
         rule: Any = _FILTERS[self.interpolation][self.antialias]
-        vertical_first = self.antialias and pillow_goes_vertical_first(rows, columns)
-        geometry = Geometry(rows, columns, rule, False, vertical_first)
-        return Placement(size[0], size[1], geometry, self._mode, self._pad())
+        plan.resize(max(1, height), max(1, width), rule, self.antialias)
+
+    def _fixed_size(self) -> tuple[int, int] | None:
+        return self.size if isinstance(self.size, tuple) else None
 
     def __repr__(self) -> str:
         shown = [repr(self.size)]
@@ -141,11 +122,8 @@ class Stretch(_Filtered):
         super().__post_init__()
         settle(self, size=as_size(self.size, "size"))
 
-    def _place(self, height: int, width: int) -> Placement:
-        return self._placement(self.size, whole(height, self.size[0]), whole(width, self.size[1]))
-
-    def _fixed_size(self) -> tuple[int, int] | None:
-        return self.size  # type: ignore[no-any-return]
+    def _place(self, plan: Plan) -> None:
+        self._resize(plan, *self.size)
 
 
 @dataclass(frozen=True, repr=False)
@@ -182,24 +160,24 @@ class Letterbox(_Filtered):
             upscale=as_flag(self.upscale, "upscale"),
         )
 
-    def _place(self, height: int, width: int) -> Placement:
-        ratio = min(self.size[0] / height, self.size[1] / width)
+    def _place(self, plan: Plan) -> None:
+        ratio = min(self.size[0] / plan.height, self.size[1] / plan.width)
         ratio = ratio if self.upscale else min(ratio, 1.0)
-        new_height, rows = self._fit(height, self.size[0], ratio)
-        new_width, columns = self._fit(width, self.size[1], ratio)
-        return self._placement((new_height, new_width), rows, columns)
+        self._resize(plan, round(plan.height * ratio), round(plan.width * ratio))
+        top, height = self._padded(plan.height, self.size[0])
+        left, width = self._padded(plan.width, self.size[1])
+        plan.window(-top, -left, height, width)
 
-    def _pad(self) -> tuple[float, ...]:
+    def _pad(self) -> PerChannel:
         return self.pad_value if isinstance(self.pad_value, tuple) else (self.pad_value,)
 
     def _fixed_size(self) -> tuple[int, int] | None:
         return None if self.stride else self.size
 
-    def _fit(self, length: int, side: int, ratio: float) -> tuple[int, Axis]:
-        resized = max(1, round(length * ratio))
-        padding = (side - resized) % self.stride if self.stride else side - resized
-        before = padding // 2 if self.align == "center" else 0
-        return resized + padding, whole(length, resized, before)
+    def _padded(self, length: int, side: int) -> tuple[int, int]:
+        """Return the padding before an axis, and its length with all of its padding."""
+        padding = (side - length) % self.stride if self.stride else side - length
+        return padding // 2 if self.align == "center" else 0, length + padding
 
 
 _ALIGN_ALIASES = {"centre": "center", "topleft": "top_left", "top-left": "top_left"}
@@ -225,9 +203,8 @@ class ShortestEdge(_Filtered):
         longest = None if self.max_size is None else as_int(self.max_size, "max_size", 1)
         settle(self, size=as_side(self.size, "size"), max_size=longest)
 
-    def _place(self, height: int, width: int) -> Placement:
-        size = shortest_edge_size(height, width, self.size, self.max_size)
-        return self._placement(size, whole(height, size[0]), whole(width, size[1]))
+    def _place(self, plan: Plan) -> None:
+        self._resize(plan, *shortest_edge_size(plan.height, plan.width, self.size, self.max_size))
 
 
 @dataclass(frozen=True, repr=False)
@@ -251,8 +228,8 @@ class CenterCrop(_Filtered):
         edge = None if self.shortest_edge is None else as_side(self.shortest_edge, "shortest_edge")
         settle(self, size=as_size(self.size, "size"), shortest_edge=edge)
 
-    def _place(self, height: int, width: int) -> Placement:
-        edge = self.shortest_edge
+    def _place(self, plan: Plan) -> None:
+        height, width, edge = plan.height, plan.width, self.shortest_edge
         resized = shortest_edge_size(height, width, edge) if edge else (height, width)
         if max(resized) > _LONGEST_RESIZED:
             raise LimitError(
@@ -260,8 +237,6 @@ class CenterCrop(_Filtered):
                 f"side of {max(resized):,}, and the most is {_LONGEST_RESIZED:,}. "
                 "Pass a roi around its middle."
             )
-        rows = centre_cropped(height, resized[0], self.size[0])
-        return self._placement(self.size, rows, centre_cropped(width, resized[1], self.size[1]))
-
-    def _fixed_size(self) -> tuple[int, int] | None:
-        return self.size  # type: ignore[no-any-return]
+        self._resize(plan, *resized)
+        top, left = map(centre_offset, resized, self.size)
+        plan.window(top, left, *self.size)

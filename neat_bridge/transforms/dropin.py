@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.metadata.meta import restore
-from neat_bridge.metadata.parsing import as_instance, as_int
-from neat_bridge.preprocess.resize_rules import Letterbox
-from neat_bridge.transforms import timm
-from neat_bridge.transforms.huggingface import config as huggingface_config
-from neat_bridge.transforms.huggingface.processor import Processor
-from neat_bridge.transforms.torchvision.pipeline import Chain
-from neat_bridge.transforms.torchvision.registry import flatten
-from neat_bridge.transforms.ultralytics import Yolo
+from neat_bridge.metadata.parsing import as_int
+from neat_bridge.transforms import timm, ultralytics
+from neat_bridge.transforms.huggingface import processor
+from neat_bridge.transforms.torchvision import pipeline
 
 _VERSION = 1
 
@@ -36,11 +30,11 @@ class DropIn:
     """
 
     def __init__(self, source: str, config: Any, threads: int | None) -> None:
-        if not isinstance(source, str) or source not in _SOURCES:
-            raise BridgeValueError(f"source is {source!r}. Use one of {', '.join(_SOURCES)}.")
+        if not isinstance(source, str) or source not in _FAMILIES:
+            raise BridgeValueError(f"source is {source!r}. Use one of {', '.join(_FAMILIES)}.")
         self._source = source
         self._threads = None if threads is None else as_int(threads, "threads", 1)
-        self._config, self._program = _SOURCES[source](config, self._threads)
+        self._config, self._program = _FAMILIES[source](config, self._threads)
 
     def __call__(self, *inputs: Any) -> Any:
         """Transform what the original takes, or any labelled frame.
@@ -156,35 +150,9 @@ def yolo(
 
 
 # Each reads a configuration, and returns what a pickle keeps of it beside the program.
-def _torchvision(config: Any, threads: int | None) -> tuple[Any, _Program]:
-    require("torchvision.tv_tensors")
-    if isinstance(config.func if isinstance(config, functools.partial) else config, type):
-        raise BridgeTypeError(
-            f"{config!r:.200} makes a transform, and is none itself. Call it first, as in "
-            "weights.transforms()."
-        )
-    transforms = list(flatten(config))
-    return transforms, Chain(transforms, threads)
-
-
-def _timm(config: Any, threads: int | None) -> tuple[Any, _Program]:
-    settings = timm.read_settings(config)
-    return settings, Chain(list(flatten(timm.build(settings))), threads)
-
-
-def _huggingface(config: Any, threads: int | None) -> tuple[Any, _Program]:
-    settings = huggingface_config.read_settings(config)
-    return settings, Processor(settings, threads)
-
-
-def _yolo(config: Any, threads: int | None) -> tuple[Any, _Program]:
-    rule = Letterbox(**as_instance(config, dict, "The configuration"))
-    return {"size": rule.size, "stride": rule.stride}, Yolo(rule, threads)
-
-
-_SOURCES: dict[str, Callable[[Any, int | None], tuple[Any, _Program]]] = {
-    "torchvision": _torchvision,
-    "timm": _timm,
-    "huggingface": _huggingface,
-    "yolo": _yolo,
+_FAMILIES: dict[str, Callable[[Any, int | None], tuple[Any, _Program]]] = {
+    "torchvision": pipeline.build,
+    "timm": timm.build,
+    "huggingface": processor.build,
+    "yolo": ultralytics.build,
 }

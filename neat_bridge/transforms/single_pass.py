@@ -5,15 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.preprocess.plan import Pass
+from neat_bridge.transforms.outputs import stack, to_tensor
 from neat_bridge.transforms.picture import Picture
-from neat_bridge.transforms.rendering import stack, to_tensor
-from neat_bridge.transforms.tracking import meta_of_picture
 
 
 class SinglePass:
     """Takes one image to CHW, and a list or a batch of them to NCHW."""
-
-    mode: str | None = None
 
     def place(self, image: Any) -> Picture:
         """Return what is to be done to an image, or to a batch of one size."""
@@ -37,10 +35,10 @@ class SinglePass:
         """Return the result beside its meta, which for a list is a list."""
         if isinstance(images, (list, tuple)):
             pictures = self._place_each(images)
-            metas = [meta_of_picture(each, self.mode) for each in pictures for _ in each.frames]
+            metas = [Pass(each).meta() for each in pictures for _ in each.frames]
             return stack(pictures), metas
         picture = self.place(images)
-        return to_tensor(picture), meta_of_picture(picture, self.mode)
+        return to_tensor(picture), Pass(picture).meta()
 
     def _place_each(self, images: Any) -> list[Picture]:
         if not images:

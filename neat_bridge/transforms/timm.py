@@ -10,16 +10,24 @@ from typing import Any
 from neat_bridge._lazy import require
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.arguments import as_choice, as_per_channel
-from neat_bridge.preprocess.direct import Recipe
+from neat_bridge.preprocess.settings import Settings
 from neat_bridge.transforms import config_files as files
 from neat_bridge.transforms.torchvision.geometric_steps import FILTER_NAMES
+from neat_bridge.transforms.torchvision.pipeline import Pipeline
+from neat_bridge.transforms.torchvision.registry import flatten
 
 _CROP_MODES = ("center", "squash", "border")
 # Only a model's `pretrained_cfg` has these, among other keys that are no keywords of a transform.
 _MODEL_KEYS = ("architecture", "classifier", "first_conv", "num_classes")
 
 
-def read_settings(config: Any) -> dict[str, Any]:
+def build(config: Any, threads: int | None) -> tuple[Any, Pipeline]:
+    """Read a config, and return what a pickle keeps of it beside its pipeline."""
+    settings = _read_settings(config)
+    return settings, Pipeline(list(flatten(_create_transform(settings))), threads)
+
+
+def _read_settings(config: Any) -> dict[str, Any]:
     """Return the checked keywords for `timm.data.create_transform`."""
     if (path := files.as_path(config)) is not None:
         config = files.read_json(path / "config.json" if os.path.isdir(path) else path)
@@ -46,8 +54,7 @@ def read_settings(config: Any) -> dict[str, Any]:
     return {key: _CHECKS.get(key, _as_it_is)(value, key) for key, value in settings.items()}
 
 
-def build(settings: dict[str, Any]) -> Any:
-    """Return timm's own pipeline for these settings."""
+def _create_transform(settings: dict[str, Any]) -> Any:
     if unknown := sorted(settings.keys() - _keywords_in(settings).keys()):
         raise BridgeValueError(
             f"timm has no setting called {', '.join(map(repr, unknown))}. Pass the result of "
@@ -59,7 +66,7 @@ def build(settings: dict[str, Any]) -> Any:
     if settings.get("crop_mode") == "border" and not 0 <= min(mean) <= max(mean) <= 1:
         raise BridgeValueError(f"mean is {mean}, and the border is filled with it. Pass 0 to 1.")
     # This refuses values that would overflow float32.
-    Recipe(mean=mean, std=settings.get("std", (1.0,)))
+    Settings(mean=mean, std=settings.get("std", (1.0,)))
     for side in settings.get("input_size", (224,))[-2:]:
         scaled = side / settings.get("crop_pct", 1.0)
         files.as_length(int(min(scaled, 2.0**63)), "input_size / crop_pct")

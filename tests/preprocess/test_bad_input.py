@@ -8,7 +8,7 @@ import torch
 from support.preprocessing import photo, unwritten
 
 import neat_bridge as nb
-from neat_bridge.preprocess import plans
+from neat_bridge.preprocess import preprocessor
 
 FRAME = photo(20, 30)
 PRE = nb.Preprocess(nb.Letterbox(16), fmt="rgb")
@@ -193,10 +193,13 @@ def test_every_import_of_a_batch_is_approved_before_the_first_runs():
 
 
 def test_too_many_crops_are_refused_before_they_are_planned():
-    boxes, planned = [[0, 0, 1 + n % 30, 1 + n % 19] for n in range(500)], plans.plan.cache_info()
+    boxes, planned = (
+        [[0, 0, 1 + n % 30, 1 + n % 19] for n in range(500)],
+        preprocessor._planned.cache_info(),
+    )
     with pytest.raises(nb.LimitError, match="set_limits"):
         nb.Preprocess(nb.Stretch(4000), fmt="rgb").crops(FRAME, boxes)
-    assert plans.plan.cache_info().misses <= planned.misses + 1
+    assert preprocessor._planned.cache_info().misses <= planned.misses + 1
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

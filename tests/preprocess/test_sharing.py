@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 from support.kernel_frames import distance
-from support.preprocessing import MEAN, STD, in_levels, kinds, photo, usual_letterbox
+from support.preprocessing import MEAN, STD, in_levels, photo, usual_letterbox
 
 import neat_bridge as nb
-from neat_bridge.preprocess import direct, plans
+from neat_bridge.preprocess import plan, preprocessor
 from neat_bridge.preprocess.threads import cores_in_quota, default_threads
 
 FRAME = photo(600, 800)
@@ -123,19 +123,6 @@ def test_a_containers_quota_bounds_the_threads(tmp_path, files, cores):
 
 def test_random_crops_do_not_grow_the_plan_cache():
     pre = in_levels(nb.Stretch(2))
-    for left in range(2 * plans.CACHED_PLANS):
+    for left in range(2 * plan.CACHED_PLANS):
         pre(FRAME, roi=(left, 0, 800, 9))
-    assert plans.plan.cache_info().currsize == plans.CACHED_PLANS
-
-
-def test_the_drop_ins_way_in_gives_the_same_tensor_and_meta_through_the_gate():
-    recipe, frame = direct.Recipe(mean=MEAN, std=STD), direct.read_frame(FRAME, nb.PixelFormat.RGB)
-    placement = nb.Letterbox(32)._place(600, 800)
-    want = nb.Preprocess(nb.Letterbox(32), mean=MEAN, std=STD, fmt="rgb")(FRAME)
-    with nb.trace() as log:
-        tensor = direct.to_torch(recipe, frame, placement)
-    assert kinds(log) == ["Convert"]
-    assert torch.equal(tensor, want.to_torch())
-    assert direct.meta_of(recipe, frame.form, placement) == want.meta
-    with nb.policy("strict"), pytest.raises(nb.ConversionError):
-        direct.to_torch(recipe, frame, placement)
+    assert preprocessor._planned.cache_info().currsize == plan.CACHED_PLANS

@@ -2,45 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from neat_bridge._lazy import is_instance, require
-from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.interop import pillow
-from neat_bridge.memory.placed import Placed
+from neat_bridge.interop import pillow, torch_tensors
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import PixelFormat
-from neat_bridge.metadata.labels import describe
-from neat_bridge.ops import decoded
-from neat_bridge.preprocess.direct import Frame, read_frame
-from neat_bridge.preprocess.frames import OPERATION, Load, host_array
-from neat_bridge.preprocess.plans import Form
+from neat_bridge.preprocess.plan import BLACK
 from neat_bridge.preprocess.resize_rules import shortest_edge_size
+from neat_bridge.preprocess.settings import Settings
+from neat_bridge.preprocess.sources import describe_frame
+from neat_bridge.preprocess.sources.frame import Frame
+from neat_bridge.preprocess.sources.pillow import describe_as_rgb
+from neat_bridge.transforms.huggingface.config import read_settings
 from neat_bridge.transforms.inputs import (
     GREY,
     RGB,
-    channels_last,
-    open_labelled,
-    plain_recipe,
-    showing,
+    Stack,
+    array_stack,
+    labelled_stack,
+    open_picture,
 )
-from neat_bridge.transforms.picture import BLACK, Kind, Picture
+from neat_bridge.transforms.normalisation import cast, eight_bit, normalised
+from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.single_pass import SinglePass
 from neat_bridge.transforms.torchvision.geometric_steps import FILTER_NAMES, PILLOW_FILTERS, Size
-from neat_bridge.transforms.torchvision.steps import cast, normalised
 
 # From this size up, ConvNeXt stretches to a square instead of cropping.
 _CONVNEXT_STRETCHES = 384
 _FORMATS = {1: GREY, 3: RGB, 4: PixelFormat.RGBA}
 
 
+def build(config: Any, threads: int | None) -> tuple[Any, Processor]:
+    """Read a config, and return what a pickle keeps of it beside its processor."""
+    settings = read_settings(config)
+    return settings, Processor(settings, threads)
+
+
 class Processor(SinglePass):
-    """One processor, from the settings that `huggingface_config.read_settings` gives."""
+    """One processor, from the settings that `config.read_settings` gives."""
 
     def __init__(self, settings: dict[str, Any], threads: int | None) -> None:
         self._settings, self._threads = settings, threads
@@ -61,7 +65,7 @@ class Processor(SinglePass):
                 self._size = {"height": side, "width": side}
         pads = settings["do_pad"] and "pad_size" in settings
         self._pad_size = _sides(settings["pad_size"]) if pads else None
-        self._normalise(Picture(1, 1, Kind.PIL, plain_recipe(RGB, threads)))
+        self._normalised(eight_bit(RGB, threads))
 
     def place(self, image: Any) -> Picture:
         """Return what is to be done to an image."""
@@ -73,12 +77,13 @@ class Processor(SinglePass):
                     f"size={self._size} leaves nothing of an image {picture.width} wide and "
                     f"{picture.height} high. Crop its long side first."
                 )
-            picture.resize(height, width, self._filter)
+            if (height, width) != (picture.height, picture.width):
+                picture.resize(height, width, self._filter, as_pillow=True)
         for height, width in self._crops:
             # Flooring also puts the odd row or column of padding first, as transformers does.
             top, left = (picture.height - height) // 2, (picture.width - width) // 2
             picture.window(top, left, height, width)
-        self._normalise(picture)
+        picture.settings = self._normalised(picture.settings)
         if self._pad_size:
             _pad(picture, *self._pad_size)
         return picture
@@ -104,31 +109,33 @@ class Processor(SinglePass):
             steps.append(f"pad to {self._pad_size[0]}x{self._pad_size[1]}")
         return [(1, step) for step in steps]
 
-    def _normalise(self, picture: Picture) -> None:
-        scaled = cast(picture.recipe, TensorDType.Float32, self._divisor)
-        picture.recipe = normalised(scaled, self._mean, self._std)
+    def _normalised(self, settings: Settings) -> Settings:
+        return normalised(cast(settings, TensorDType.Float32, self._divisor), self._mean, self._std)
 
     def _open(self, image: Any) -> Picture:
+        scale = None
         if isinstance(image, np.ndarray) or is_instance(image, "torch", "Tensor"):
-            return self._open_array(image)
-        if is_instance(image, "PIL.Image", "Image"):
-            return showing((self._read_pil(image),), (), Kind.PIL, self._keeps_grey, self._threads)
-        return open_labelled(image, Kind.PIL, self._keeps_grey, self._threads)
+            # An array's numbers are 8-bit values whatever their type, as in transformers.
+            stack, scale = self._read_array(image), 1.0
+        elif is_instance(image, "PIL.Image", "Image"):
+            stack = (self._read_pil(image),), ()
+        else:
+            stack = labelled_stack(image)
+        return open_picture(stack, Kind.PIL, self._keeps_grey, self._threads, scale)
 
     def _read_pil(self, image: Any) -> Frame:
         pillow.load(image)
         converts, mode = self._settings["do_convert_rgb"], image.mode
         plain = mode in ("RGB", "L") and not (converts and image.has_transparency_data)
         if plain or 0 in image.size:
-            return read_frame(image, None)
+            return describe_frame(image)
         if not converts and len(image.getbands()) == 3:
-            return _through(_bands_as_rgb, image, ConversionKind.Pack)
+            return describe_as_rgb(image, _bands_as_rgb, ConversionKind.Pack)
         if not converts and (self._any_channels or mode[0] in "IF"):
             raise _not_rgb(f"a PIL image of mode {mode!r}")
-        return _through(_on_white, image, ConversionKind.Convert)
+        return describe_as_rgb(image, _on_white, ConversionKind.Convert)
 
-    def _open_array(self, array: Any) -> Picture:
-        """Take an array's numbers as levels whatever their type, as transformers does."""
+    def _read_array(self, array: Any) -> Stack:
         if array.ndim == 2:
             array, first = array[None], True
         elif array.ndim in (3, 4) and "input_data_format" in self._settings:
@@ -136,34 +143,18 @@ class Processor(SinglePass):
         else:
             first = array.ndim in (3, 4) and array.shape[-3] in _FORMATS
         shape = tuple(array.shape)
-        fmt = _FORMATS.get(shape[-3 if first else -1]) if len(shape) in (3, 4) else None
-        if fmt is None or 0 in shape:
+        pixels = array if isinstance(array, np.ndarray) else torch_tensors.host_array(array)
+        stack = len(shape) in (3, 4) and array_stack(
+            array if pixels is None else pixels, _FORMATS, first
+        )
+        if not stack:
             raise BridgeValueError(
                 f"The array has the shape {shape}. Pass an image with 1 or 3 channels, first or "
                 "last, or a batch of them."
             )
-        if fmt is PixelFormat.RGBA:
+        if stack[0][0].form.fmt is PixelFormat.RGBA:
             raise _not_rgb(f"an array of the shape {shape}")
-        if not isinstance(array, np.ndarray) and (pixels := host_array(array)) is not None:
-            array = pixels
-        array = channels_last(array) if first else array
-        frames = [read_frame(item, fmt) for item in (array if array.ndim == 4 else (array,))]
-        recipe = plain_recipe(fmt if self._keeps_grey else RGB, self._threads)
-        return Picture(*frames[0].form[:2], Kind.PIL, recipe, frames, shape[:-3])
-
-
-def _through(make_rgb: Callable[[Any], Any], image: Any, kind: ConversionKind) -> Frame:
-    """Return the frame that `make_rgb` gives. That runs once the whole call has been approved."""
-    origin = f"PIL image, mode {image.mode}"
-    desc = describe("uint8", (image.height, image.width, 3), layout="hwc", fmt=RGB)
-
-    def run() -> Placed:
-        with convert(kind, OPERATION, origin, desc):
-            rgb = make_rgb(image)
-        return pillow.view(rgb) or decoded.from_pil(rgb, OPERATION)
-
-    form = Form(image.height, image.width, RGB, desc.dtype, desc.device)
-    return Frame(form, desc, None, None, Load(origin, run, kind))
+        return stack
 
 
 def _on_white(image: Any) -> Any:
@@ -206,7 +197,7 @@ def _pad(picture: Picture, height: int, width: int) -> None:
             f"The resized image is {picture.height}x{picture.width}, and pad_size is "
             f"{height}x{width}. Raise pad_size, or lower size."
         )
-    picture.window(0, 0, height, width, picture.level_of(BLACK) or BLACK)
+    picture.window(0, 0, height, width, picture.pad_for(BLACK) or BLACK)
 
 
 def _not_rgb(what: str) -> BridgeValueError:

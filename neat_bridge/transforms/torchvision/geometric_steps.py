@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, NamedTuple
 
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.pixels.specs import Filter
-from neat_bridge.transforms.picture import BLACK, Kind, Levels, Picture
+from neat_bridge.preprocess.plan import BLACK, PerChannel
+from neat_bridge.preprocess.resize_rules import centre_offset, shortest_edge_size
+from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.torchvision.steps import Step
 
 Size = tuple[int, int]
@@ -40,11 +42,34 @@ _UINT8_FILTERS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+class Move(NamedTuple):
+    """The parameters of a step that moves pixels: a window, then a resize, then a flip.
+
+    Attributes:
+        window: (top, left, height, width). Where it reaches outside, there is `pad`.
+    """
+
+    window: tuple[int, int, int, int] | None = None
+    pad: PerChannel = BLACK
+    size: Size | None = None
+    filter: Any = None
+    flip: bool = False
+
+
 class Moving(Step):
     """A step that moves pixels in a way that a meta can follow."""
 
-    moves_pixels: ClassVar[bool] = True
+    def apply(self, picture: Picture, params: Move) -> None:
+        if params.window:
+            picture.window(*params.window, params.pad)
+        if params.size:
+            picture.resize(*params.size, params.filter, picture.kind is Kind.PIL)
+        if params.flip:
+            picture.flip()
+
+    def run_with(self, image: Any, params: Move) -> Any:
+        """Do to an image what the original would, had it drawn `params`."""
+        return self.original(image)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +84,7 @@ class Resizing(Moving):
         rule: Filter | None
         if picture.kind is Kind.PIL:
             rule = PILLOW_FILTERS[interpolation]
-        elif picture.recipe.dtype is TensorDType.UInt8:
+        elif picture.settings.dtype is TensorDType.UInt8:
             rule = _UINT8_FILTERS.get((interpolation, self.antialias))
         else:
             rule = _FLOAT_FILTERS.get((interpolation, self.antialias))
@@ -69,14 +94,13 @@ class Resizing(Moving):
         """Return the size of the result."""
         raise NotImplementedError
 
-    def fold(self, picture: Picture) -> bool:
-        """Resize, unless that leaves a side of 0, which is the original's to refuse."""
-        height, width = self.size_for(picture.height, picture.width)
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
+        size = self.size_for(picture.height, picture.width)
         rule = self.filter_for(picture, self.interpolation)
-        if rule is None or height < 1 or width < 1:
-            return False
-        picture.resize(height, width, rule)
-        return True
+        # A side of 0 is the original's to refuse.
+        if rule is None or min(size) < 1:
+            return None
+        return Move() if size == (picture.height, picture.width) else Move(size=size, filter=rule)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +111,13 @@ class Resize(Resizing):
     max_size: int | None
 
     def size_for(self, height: int, width: int) -> Size:
-        """Return the size of the result."""
         if len(self.size) == 2:
             return self.size
-        short, long = (width, height) if width <= height else (height, width)
         if self.size:
-            short, long = self.size[0], int(self.size[0] * long / short)
-        if self.max_size is not None and (long > self.max_size or not self.size):
-            short, long = int(self.max_size * short / long), self.max_size
-        return (long, short) if width <= height else (short, long)
+            return shortest_edge_size(height, width, self.size[0], self.max_size)
+        longest: Any = self.max_size
+        short = int(longest * min(height, width) / max(height, width))
+        return (longest, short) if width <= height else (short, longest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +128,6 @@ class ResizeKeepRatio(Resizing):
     longest: float
 
     def size_for(self, height: int, width: int) -> Size:
-        """Return the size of the result."""
         low, high = sorted((height / self.size[0], width / self.size[1]))
         ratio = high * self.longest + low * (1.0 - self.longest)
         return round(height / ratio), round(width / ratio)
@@ -117,21 +138,14 @@ class CenterCrop(Moving):
     """Keeps the middle, and pads a side that is short."""
 
     size: Size
-    fill: Levels = BLACK
+    fill: PerChannel = BLACK
 
-    def fold(self, picture: Picture) -> bool:
-        """Crop or pad."""
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
         height, width = self.size
-        spare_rows, spare_columns = picture.height - height, picture.width - width
-        pad = picture.level_of(self.fill) if spare_rows < 0 or spare_columns < 0 else BLACK
-        if pad is None:
-            return False
-        picture.window(_middle(spare_rows), _middle(spare_columns), height, width, pad)
-        return True
-
-
-def _middle(spare: int) -> int:
-    return round(spare / 2) if spare >= 0 else -(-spare // 2)
+        pads = picture.height < height or picture.width < width
+        pad = picture.pad_for(self.fill) if pads else BLACK
+        top, left = centre_offset(picture.height, height), centre_offset(picture.width, width)
+        return None if pad is None else Move((top, left, height, width), pad)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +153,12 @@ class Border(Moving):
     """Adds a border of (left, top, right, bottom) pixels, or with negative numbers trims one."""
 
     border: tuple[int, ...]
-    fill: Levels = BLACK
+    fill: PerChannel = BLACK
 
-    def fold(self, picture: Picture) -> bool:
-        """Pad or trim."""
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
         left, top, right, bottom = self.border
         height, width = top + picture.height + bottom, left + picture.width + right
-        pad = picture.level_of(self.fill) if max(self.border) > 0 else BLACK
+        pad = picture.pad_for(self.fill) if max(self.border) > 0 else BLACK
         if pad is None or height < 1 or width < 1:
-            return False
-        picture.window(-top, -left, height, width, pad)
-        return True
+            return None
+        return Move((-top, -left, height, width), pad)

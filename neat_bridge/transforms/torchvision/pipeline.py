@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from neat_bridge._lazy import require
 from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.preprocess.direct import read_frame
-from neat_bridge.transforms.foresight import approve_all, foresee, may_be_refused
-from neat_bridge.transforms.inputs import is_labelled, open_labelled, open_native
+from neat_bridge.preprocess.sources import describe_frame, source_of
+from neat_bridge.transforms import outputs
+from neat_bridge.transforms.inputs import labelled_stack, open_picture
 from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.rendering import approve_render, as_kind, render
+from neat_bridge.transforms.torchvision.coordinates import Tracking
+from neat_bridge.transforms.torchvision.dry_run import (
+    Approval,
+    Explanation,
+    blank_picture,
+    may_be_refused,
+)
 from neat_bridge.transforms.torchvision.geometric_steps import Resizing
-from neat_bridge.transforms.torchvision.registry import identify, read_steps
+from neat_bridge.transforms.torchvision.registry import flatten, identify, is_still, read_steps
 from neat_bridge.transforms.torchvision.steps import Normalize, Step, ToDtype, ToTensor
-from neat_bridge.transforms.tracking import Track, can_follow, dry_picture
+from neat_bridge.transforms.torchvision.walk import Walk
 
 _NO_FRAMES = (type(None), str, os.PathLike)
 _CONTAINERS = (tuple, list, dict)
@@ -26,7 +34,19 @@ _CONTAINERS = (tuple, list, dict)
 _DRY_SIDE = 1 << 14
 
 
-class Chain:
+def build(config: Any, threads: int | None) -> tuple[Any, Pipeline]:
+    """Read a transform, and return what a pickle keeps of it beside its pipeline."""
+    require("torchvision.tv_tensors")
+    if isinstance(config.func if isinstance(config, functools.partial) else config, type):
+        raise BridgeTypeError(
+            f"{config!r:.200} makes a transform, and is none itself. Call it first, as in "
+            "weights.transforms()."
+        )
+    transforms = list(flatten(config))
+    return transforms, Pipeline(transforms, threads)
+
+
+class Pipeline:
     """The steps of a pipeline."""
 
     def __init__(self, transforms: Sequence[Any], threads: int | None) -> None:
@@ -39,7 +59,7 @@ class Chain:
         self._steps = tuple(step for transform in transforms for step in read_steps(transform))
         self._starts = tuple(_worth_a_pass(self._steps[at:]) for at in range(len(self._steps)))
         self._fusable = tuple(bool(step.takes) for step in self._steps)
-        self._threads = threads
+        self._threads, self._walk = threads, Walk(threads)
         self._kind = _kind_expected(self._steps)
         self._keeps_grey = not any(
             isinstance(step, Normalize) and len(step.mean) == 3 for step in self._steps
@@ -48,10 +68,10 @@ class Chain:
     def call(self, inputs: tuple[Any, ...]) -> Any:
         """Transform one image, or a sample of several parts."""
         if len(inputs) == 1 and not isinstance(inputs[0], _CONTAINERS):
-            return self._run(inputs[0], None)
+            return self._run(inputs[0], self._walk, self._starts)
         inputs = self._without_frames(inputs)
         if len(inputs) == 1:
-            return self._run(inputs[0], None)
+            return self._run(inputs[0], self._walk, self._starts)
         for step in self._steps:
             inputs = step.original(*inputs)
         return inputs
@@ -59,52 +79,39 @@ class Chain:
     def with_meta(self, frame: Any) -> tuple[Any, Any]:
         """Transform one image, and follow its coordinates."""
         for step in self._steps:
-            if not can_follow(step):
+            if not (step.takes or is_still(step.original)):
                 raise BridgeValueError(
                     f"with_meta cannot tell where {_name(step)} puts each pixel. Take that step "
                     "out of the pipeline, and apply it before or after."
                 )
-        track = Track()
-        result = self._run(frame, track)
-        return result, track.meta(result)
+        tracking = Tracking(self._threads)
+        # A pass is also the surest way to follow a step, so one starts wherever it can.
+        result = self._run(frame, tracking, self._fusable)
+        return result, tracking.meta(result)
 
     def explain(self) -> list[tuple[int | None, str]]:
         """Return each step beside the number of its pass, or None if it runs as it is."""
-        picture = dry_picture(_DRY_SIDE, _DRY_SIDE, self._kind)
-        passes = foresee(self._steps, self._starts, picture, guess=True)
-        numbers = {at: number for number, each in enumerate(passes, 1) for at in each.steps}
-        return [(numbers.get(at), _name(step)) for at, step in enumerate(self._steps)]
+        walk = Explanation()
+        walk.through(
+            self._steps, self._starts, blank_picture(_DRY_SIDE, _DRY_SIDE, self._kind), None
+        )
+        return [(walk.numbers.get(step), _name(step)) for step in self._steps]
 
-    def _approve(self, value: Any, starts: Sequence[bool]) -> None:
-        """Have every pass that can be foreseen approved, before any step runs or draws."""
-        picture: Picture | None
-        if labelled := is_labelled(value):
-            picture = open_labelled(value, self._kind, self._keeps_grey, self._threads)
-        elif (picture := open_native(value, self._threads)) is None:
-            return
-        approve_all(foresee(self._steps, starts, picture, labelled=labelled))
-
-    def _run(self, value: Any, track: Track | None) -> Any:
-        # A pass is also the surest way to follow a step.
-        starting = self._fusable if track else self._starts
+    def _run(self, value: Any, walk: Walk, starts: Sequence[bool]) -> Any:
+        labelled = source_of(type(value)).labelled
         if SCOPE.get() is not DEFAULT_SCOPE and may_be_refused(value):
-            self._approve(value, starting)
-        picture: Picture | None = None
-        if is_labelled(value):
-            # From here on, `value` is what the picture was opened on, if an original can take it.
-            picture, value = open_labelled(value, self._kind, self._keeps_grey, self._threads), None
-        elif isinstance(value, _NO_FRAMES) and self._steps and self._steps[0].takes:
-            read_frame(value, None)
-        for step, starts in zip(self._steps, starting, strict=True):
-            if picture is not None:
-                if picture.kind in step.takes and step.fold(picture):
-                    continue
-                value = _finish(picture, value, track)
-            picture = open_native(value, self._threads) if starts else None
-            if picture is None or not _joins(step, picture):
-                picture = None
-                value = track.run(step, value) if track else step.original(value)
-        return value if picture is None else _finish(picture, value, track)
+            # Every pass that can be foreseen is approved before any step runs or draws.
+            start = (None, self._open(value, self._kind)) if labelled else (walk.open(value), None)
+            if any(start):
+                Approval(self._threads).through(self._steps, starts, *start)
+        if labelled:
+            return walk.through(self._steps, starts, None, self._open(value, self._kind))
+        if isinstance(value, _NO_FRAMES) and self._steps and self._steps[0].takes:
+            describe_frame(value)
+        return walk.through(self._steps, starts, value, None)
+
+    def _open(self, frame: Any, kind: Kind) -> Picture:
+        return open_picture(labelled_stack(frame), kind, self._keeps_grey, self._threads)
 
     def _without_frames(self, sample: Any) -> Any:
         """Replace the labelled frames in a sample, which v2 would pass through untouched."""
@@ -113,14 +120,14 @@ class Chain:
         parts, structure = pytree.tree_flatten(sample)
         kind = Kind.PIL if self._kind is Kind.PIL else Kind.TV_IMAGE
         pictures = {
-            at: open_labelled(part, kind, self._keeps_grey, self._threads)
+            at: self._open(part, kind)
             for at, part in enumerate(parts)
-            if is_labelled(part)
+            if source_of(type(part)).labelled
         }
         for picture in pictures.values():
-            approve_render(picture)
+            outputs.approve(picture)
         for at, picture in pictures.items():
-            parts[at] = render(picture)
+            parts[at] = outputs.render(picture)
         return pytree.tree_unflatten(parts, structure) if pictures else sample
 
 
@@ -128,28 +135,6 @@ def _worth_a_pass(steps: Sequence[Step]) -> bool:
     """Tell whether to start one here. A crop alone is a view or a plain copy in the original."""
     fusable = itertools.takewhile(lambda step: step.takes, steps)
     return any(isinstance(step, (Resizing, ToTensor, ToDtype)) for step in fusable)
-
-
-def _joins(step: Step, picture: Picture) -> bool:
-    return picture.kind in step.takes and step.fold(picture)
-
-
-def _finish(picture: Picture, source: Any, track: Track | None) -> Any:
-    """Return the picture's pixels. If they are still those of `source`, nothing is copied."""
-    if track:
-        track.add(picture)
-    if source is None:
-        return render(picture)
-    unchanged = picture.is_unchanged()
-    if picture.kind is Kind.PIL:
-        result = source if unchanged else render(picture)
-        # Pillow's own operations carry it over, and later steps read its EXIF or transparency.
-        if result is not source:
-            result.info.update(source.info)
-        return result
-    if unchanged and hasattr(source, "as_subclass"):
-        return as_kind(source, picture.kind)
-    return render(picture)
 
 
 def _kind_expected(steps: Sequence[Step]) -> Kind:

@@ -9,9 +9,16 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from neat_bridge.pixels.specs import Filter
-from neat_bridge.transforms.picture import BLACK, Levels, Picture
-from neat_bridge.transforms.torchvision.geometric_steps import Moving, Resizing, Size
+from neat_bridge._lazy import require
+from neat_bridge.preprocess.plan import BLACK, PerChannel
+from neat_bridge.transforms.picture import Picture
+from neat_bridge.transforms.torchvision.geometric_steps import (
+    PILLOW_FILTERS,
+    Move,
+    Moving,
+    Resizing,
+    Size,
+)
 
 Span = tuple[float, float]
 _ATTEMPTS = 10
@@ -46,17 +53,13 @@ class RandomFlip(Moving):
 
     chance: float
 
-    def fold(self, picture: Picture) -> bool:
-        """Draw, and perhaps mirror."""
-        if _real().uniform_().item() < self.chance:
-            picture.flip()
-        return True
+    def make_params(self, picture: Picture, draws: bool) -> Move:
+        if not draws:
+            return Move(flip=self.chance > 0 and not picture.flipped)
+        return Move(flip=_real().uniform_().item() < self.chance)
 
-    def foresee(self, picture: Picture) -> bool:
-        """Mirror, if that can happen."""
-        if self.chance > 0 and not picture.flipped:
-            picture.flip()
-        return True
+    def run_with(self, image: Any, params: Move) -> Any:
+        return _functional(self.original).hflip(image) if params.flip else image
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,31 +73,39 @@ class RandomCrop(Moving):
     size: Size
     border: tuple[int, ...]
     pad_if_needed: bool
-    fill: Levels
+    fill: PerChannel
     always_draws_both: bool
 
-    def fold(self, picture: Picture, draws: bool = True) -> bool:
-        """Draw, and crop."""
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
         height, width = self.size
-        left, top, right, bottom = self.border
+        left, top, right, bottom = self._border(picture.height, picture.width)
         spare_rows = top + picture.height + bottom - height
         spare_columns = left + picture.width + right - width
-        if self.pad_if_needed:
-            # A side that is short gets the whole shortfall at each end.
-            top, left = top + max(0, -spare_rows), left + max(0, -spare_columns)
-            spare_rows, spare_columns = abs(spare_rows), abs(spare_columns)
-        pad = picture.level_of(self.fill) if left or top or right or bottom else BLACK
+        pad = picture.pad_for(self.fill) if left or top or right or bottom else BLACK
         if pad is None or spare_rows < 0 or spare_columns < 0:
-            return False
+            return None
         both = self.always_draws_both and (spare_rows or spare_columns)
         y = _up_to(spare_rows) if draws and (spare_rows or both) else 0
         x = _up_to(spare_columns) if draws and (spare_columns or both) else 0
-        picture.window(y - top, x - left, height, width, pad)
-        return True
+        return Move((y - top, x - left, height, width), pad)
 
-    def foresee(self, picture: Picture) -> bool:
-        """Crop at the top left corner."""
-        return self.fold(picture, draws=False)
+    def run_with(self, image: Any, params: Any) -> Any:
+        original: Any = self.original
+        functional = _functional(original)
+        border = self._border(*require("torchvision.transforms.v2.functional").get_size(image))
+        if any(border):
+            image = functional.pad(image, list(border), original.fill)
+        top, left, *size = params.window
+        return functional.crop(image, top + border[1], left + border[0], *size)
+
+    def _border(self, height: int, width: int) -> tuple[int, ...]:
+        if not self.pad_if_needed:
+            return self.border
+        # A side that is short gets the whole shortfall at each end.
+        left, top, right, bottom = self.border
+        rows = max(0, self.size[0] - top - height - bottom)
+        columns = max(0, self.size[1] - left - width - right)
+        return left + columns, top + rows, right + columns, bottom + rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,20 +121,17 @@ class RandomResizedCrop(Resizing):
     ratio: Span
     log_ratio: Span
 
-    def fold(self, picture: Picture) -> bool:
-        """Draw, crop and resize."""
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
         rule = self.filter_for(picture, self.interpolation)
-        if rule is None or not self._has_fallback(picture.height, picture.width):
-            return False
-        picture.window(*self._draw(picture.height, picture.width))
-        picture.resize(*self.size, rule)
-        return True
+        if rule is None or 0 in self._largest(picture.height, picture.width):
+            return None
+        window = self._draw(picture.height, picture.width) if draws else None
+        return _resized_crop(window, self.size, rule)
 
-    def foresee(self, picture: Picture) -> bool:
-        """Resize."""
-        rules = [self.filter_for(picture, self.interpolation)]
-        fits = self._has_fallback(picture.height, picture.width)
-        return fits and _foresee_resize(picture, self.size, rules)
+    def run_with(self, image: Any, params: Any) -> Any:
+        original: Any = self.original
+        how = list(self.size), original.interpolation, original.antialias
+        return _functional(original).resized_crop(image, *params.window, *how)
 
     def _draw(self, height: int, width: int) -> tuple[int, int, int, int]:
         number = _real()
@@ -143,9 +151,6 @@ class RandomResizedCrop(Resizing):
             return round(width / narrowest), width
         return height, round(height * widest) if width / height > widest else width
 
-    def _has_fallback(self, height: int, width: int) -> bool:
-        return 0 not in self._largest(height, width)
-
 
 @dataclass(frozen=True, eq=False)
 class TimmResizedCrop(Resizing):
@@ -158,36 +163,35 @@ class TimmResizedCrop(Resizing):
     size: Size
     choices: tuple[str, ...]
 
-    def fold(self, picture: Picture) -> bool:
-        """Let timm draw, then crop and resize."""
-        rules = self._rules(picture)
+    def make_params(self, picture: Picture, draws: bool) -> Move | None:
+        rules = [self.filter_for(picture, name) for name in self.choices or (self.interpolation,)]
         if None in rules:
-            return False
+            return None
+        if not draws:
+            return _resized_crop(None, self.size, rules[0])
         original: Any = self.original
         # timm reads only the size of what it is given.
         blank = sys.modules["torch"].empty((1, picture.height, picture.width), device="meta")
         top, left, height, width = original.get_params(blank, original.scale, original.ratio)
-        rule: Any = random.choice(rules) if self.choices else rules[0]
+        rule = random.choice(rules) if self.choices else rules[0]
         # timm can draw a side of 0 from a frame of a few pixels, and then resizes nothing.
-        picture.window(top, left, max(height, 1), max(width, 1))
-        picture.resize(*self.size, rule)
-        return True
+        return _resized_crop((top, left, max(height, 1), max(width, 1)), self.size, rule)
 
-    def foresee(self, picture: Picture) -> bool:
-        """Resize."""
-        return _foresee_resize(picture, self.size, self._rules(picture))
-
-    def _rules(self, picture: Picture) -> list[Filter | None]:
-        return [self.filter_for(picture, name) for name in self.choices or (self.interpolation,)]
+    def run_with(self, image: Any, params: Any) -> Any:
+        functional = _functional(self.original)
+        drawn = (name for name in self.choices if PILLOW_FILTERS[name] is params.filter)
+        mode = functional.InterpolationMode(next(drawn, self.interpolation))
+        return functional.resized_crop(image, *params.window, list(self.size), mode)
 
 
-def _foresee_resize(picture: Picture, size: Size, rules: list[Any]) -> bool:
-    if None in rules:
-        return False
-    picture.resize(*size, rules[0])
-    # The crop is resized even where the whole picture has the size already.
-    picture.filter = rules[0]
-    return True
+def _resized_crop(window: Any, size: Size, rule: Any) -> Move:
+    """With no window drawn, the crop is taken to need a resize, whatever the picture's size."""
+    return Move(window, BLACK, None if window and window[2:] == size else size, rule)
+
+
+def _functional(transform: Any) -> Any:
+    in_v2 = type(transform).__module__.startswith("torchvision.transforms.v2")
+    return require(f"torchvision.transforms{'.v2' if in_v2 else ''}.functional")
 
 
 def _real() -> Any:

@@ -16,7 +16,8 @@ import numpy as np
 
 from neat_bridge._lazy import require, torch
 from neat_bridge.metadata.dtype import TensorDType
-from neat_bridge.transforms.picture import Kind, Levels
+from neat_bridge.preprocess.plan import PerChannel
+from neat_bridge.transforms.picture import Kind
 from neat_bridge.transforms.torchvision import geometric_steps, random_steps, steps
 from neat_bridge.transforms.torchvision.steps import Step
 
@@ -250,14 +251,14 @@ def _border(value: Any) -> tuple[int, ...]:
     return sides * (4 // len(sides))
 
 
-def _per_channel(value: Any) -> Levels:
+def _per_channel(value: Any) -> PerChannel:
     values = np.atleast_1d(np.asarray(value.tolist() if hasattr(value, "tolist") else value, float))
     _expect(values.shape in ((1,), (3,)) and bool(np.isfinite(values).all()))
     _expect(not getattr(value, "requires_grad", False))
     return tuple(values.tolist())
 
 
-def _fill(t: Any) -> Levels:
+def _fill(t: Any) -> PerChannel:
     """Return a constant fill that means the same to a PIL image and to a tensor of any dtype."""
     fill = _per_channel(0 if t.fill is None else t.fill)
     _expect(t.padding_mode == "constant" and all(level in range(256) for level in fill))

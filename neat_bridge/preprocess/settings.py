@@ -1,4 +1,4 @@
-"""A `Preprocess`'s settings, checked, and the levels that follow from them."""
+"""The result's colours, type, layout and normalisation, checked, and the gain and bias for them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import PixelFormat
@@ -17,7 +17,6 @@ from neat_bridge.metadata.parsing import as_finite, as_instance, as_int, as_ints
 from neat_bridge.metadata.semantic import QuantSpec, Semantic, TessSpec
 from neat_bridge.pixels.specs import Levels
 from neat_bridge.preprocess.arguments import as_per_channel
-from neat_bridge.preprocess.resize_rules import Resize
 
 _COLORS = (PixelFormat.RGB, PixelFormat.BGR, PixelFormat.GRAY8)
 _FULL_SCALE = {TensorDType.UInt8: 255, TensorDType.UInt16: 65535}
@@ -26,10 +25,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 # Compared by identity, so that it is a cheap key for the plan cache.
 @dataclass(frozen=True, eq=False)
-class Recipe:
-    """The arguments of `Preprocess`, which documents them."""
+class Settings:
+    """The arguments of `Preprocess`, which documents them. The drop-ins leave `resize` out."""
 
-    resize: Resize | None = None
+    resize: Any = None
     color: PixelFormat = PixelFormat.RGB
     layout: TensorLayout = TensorLayout.CHW
     dtype: TensorDType = TensorDType.Float32
@@ -43,11 +42,6 @@ class Recipe:
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        if self.resize is not None and not isinstance(self.resize, Resize):
-            raise BridgeTypeError(
-                f"resize is {self.resize!r}. Pass a rule, such as nb.Letterbox(640), "
-                "nb.Stretch(224) or nb.CenterCrop(224, shortest_edge=256), or None."
-            )
         settle(
             self,
             color=_one_of(PixelFormat.parse(self.color), _COLORS, "color"),

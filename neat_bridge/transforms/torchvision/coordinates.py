@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,94 +9,53 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.metadata.device import CPU
-from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta as Meta
-from neat_bridge.preprocess.direct import meta_of
-from neat_bridge.preprocess.plans import Form
-from neat_bridge.transforms.inputs import RGB, plain_recipe
-from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.torchvision.registry import identify, is_still
-from neat_bridge.transforms.torchvision.steps import Normalize, Step, ToTensor, in_turn
+from neat_bridge.preprocess.plan import Pass
+from neat_bridge.transforms.normalisation import in_turn
+from neat_bridge.transforms.picture import Picture
+from neat_bridge.transforms.torchvision.dry_run import blank_picture
+from neat_bridge.transforms.torchvision.geometric_steps import Moving
+from neat_bridge.transforms.torchvision.registry import identify
+from neat_bridge.transforms.torchvision.steps import Normalize, Step, ToTensor
+from neat_bridge.transforms.torchvision.walk import Walk
 
 
-def meta_of_picture(picture: Picture, mode: str | None = None) -> Meta:
-    """Describe one pass."""
-    rows, columns = picture.rows, picture.columns
-    if picture.frames:
-        form = picture.frames[0].form
-    else:
-        form = Form(rows.length, columns.length, RGB, TensorDType.UInt8, CPU)
-    if mode is None:
-        cropped = rows.count < rows.resized or columns.count < columns.resized
-        mode = "center_crop" if cropped else "none" if picture.filter is None else "stretch"
-    return meta_of(picture.recipe, form, picture.placement(mode))
+class Tracking(Walk):
+    """A walk that joins the metas of its passes, and of the steps that ran as they are."""
 
+    _meta: Meta | None = None
 
-def dry_picture(height: int, width: int, kind: Kind = Kind.PIL) -> Picture:
-    """Return a picture with no frames, to see what steps would do to one."""
-    return Picture(height, width, kind, plain_recipe(RGB, None))
-
-
-@contextmanager
-def _rewinding() -> Iterator[None]:
-    """Undo the block's draws from torch's generator and from Python's."""
-    states = torch.get_rng_state(), random.getstate()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-
-
-def can_follow(step: Step) -> bool:
-    """Tell whether it is known where the step puts each pixel."""
-    return bool(step.takes) or is_still(step.original)
-
-
-class Track:
-    """Joins the metas of a call's passes, and of the steps that ran as they are."""
-
-    def __init__(self) -> None:
-        self._meta: Meta | None = None
-
-    def add(self, picture: Picture) -> None:
-        """Follow one pass."""
-        self._extend(meta_of_picture(picture))
+    def finish(self, picture: Picture, source: Any) -> Any:
+        self._extend(Pass(picture).meta())
+        return super().finish(picture, source)
 
     def run(self, step: Step, value: Any) -> Any:
-        """Run a step's original, and follow it."""
-        height, width = _size_of(value)
-        dry = dry_picture(height, width)
-        if not step.moves_pixels or isinstance(value, np.ndarray):
+        blank = blank_picture(*_size_of(value))
+        if not isinstance(step, Moving) or isinstance(value, np.ndarray):
             result = step.original(value)
             if isinstance(step, Normalize):
                 mean, std = step.mean, step.std
             else:
                 mean, std = (0.0,), (_divisor(step, value, result),)
-            meta = _meta_without_colour(dry, height, width)
-            self._extend(replace(meta, mean=mean, std=std, normalize=any(mean) or set(std) != {1}))
+            normalize = any(mean) or set(std) != {1}
+            self._extend(_colourless(blank, mean=mean, std=std, normalize=normalize))
             return result
-        # The original keeps its random choice to itself, so a dry run makes the same one first.
-        with _rewinding():
-            followed = step.fold(dry)
-            expected = torch.get_rng_state(), random.getstate()
-        result = step.original(value)
-        same_draws = expected[0].equal(torch.get_rng_state()) and expected[1] == random.getstate()
-        if not (followed and same_draws and _size_of(result) == (dry.height, dry.width)):
+        if (params := step.make_params(blank, True)) is None:
+            result = step.original(value)
+        else:
+            step.apply(blank, params)
+            result = step.run_with(value, params)
+        if params is None or _size_of(result) != (blank.height, blank.width):
             raise BridgeValueError(
                 f"with_meta lost track of {step.original!r}, which ran as it is on this input. "
-                "Pass 8-bit RGB or grey, or draw no random numbers in other threads meanwhile."
+                "Pass 8-bit RGB or grey."
             )
-        self._extend(_meta_without_colour(dry, height, width))
+        self._extend(_colourless(blank))
         return result
 
     def meta(self, result: Any) -> Meta:
         """Return the meta of the whole call, which gave `result`."""
-        if self._meta is None:
-            size = _size_of(result)
-            return _meta_without_colour(dry_picture(*size), *size)
-        return self._meta
+        return self._meta or _colourless(blank_picture(*_size_of(result)))
 
     def _extend(self, meta: Meta) -> None:
         self._meta = meta if self._meta is None else _joined(self._meta, meta)
@@ -128,9 +84,8 @@ def _white(image: Any) -> int:
     return 1 if wide else 255
 
 
-def _meta_without_colour(dry: Picture, height: int, width: int) -> Meta:
-    meta = meta_of_picture(dry)
-    return replace(meta, original_height=height, original_width=width, color_in="", color_out="")
+def _colourless(blank: Picture, **fields: Any) -> Meta:
+    return replace(Pass(blank).meta(), color_in="", color_out="", **fields)
 
 
 def _size_of(value: Any) -> tuple[int, int]:
