@@ -170,3 +170,28 @@ def test_no_intermediate_is_near_the_frames_size(size):
     with LargestResult() as largest:
         resampled(Image(RGB, (frame,)), stretch(frame.shape, size, Filter.CV_AREA))
     assert 0 < largest.nbytes < frame.nbytes / 4
+
+
+class ResultTypes(torch.overrides.TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.seen.add(getattr(result, "dtype", None))
+        return result
+
+
+@pytest.mark.parametrize("name", ["BILINEAR", "BICUBIC", "BOX", "HAMMING", "LANCZOS"])
+def test_on_a_device_pillows_pixels_need_no_float64(name, monkeypatch):
+    monkeypatch.setattr(fallback.samples, "on_host", lambda plane: False)
+    monkeypatch.setattr(fallback.samples, "_DEVICE_BAND", 1 << 14)
+    for shape, size in [*SIZE_PAIRS[:8], ((3000, 40), (3, 50))]:
+        frame, geometry = noise(*shape, 3), stretch(shape, size, Filter[f"PIL_{name}"])
+        with ResultTypes() as types:
+            got = resampled(in_torch(Image(RGB, (frame,))), geometry)
+        want = PIL.Image.fromarray(frame).resize(size[::-1], PIL.Image.Resampling[name])
+        assert distance(got, np.asarray(want)) == 0, (shape, size)
+        assert torch.float32 in types.seen
+        assert torch.float64 not in types.seen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _PILLOW_WINDOWS = frozenset(
     {Filter.PIL_BILINEAR, Filter.PIL_BICUBIC, Filter.PIL_BOX}
     | {Filter.PIL_HAMMING, Filter.PIL_LANCZOS}
 )
+_HALF_BITS = 11
 
 
 def supports(job: Job, levels: Levels) -> bool:
@@ -34,14 +36,14 @@ def resample(jobs: Sequence[Job], levels: Levels, threads: int = 1) -> None:
 def _fill(job: Job, levels: Levels) -> None:
     source, geometry, out = job
     rows, columns = geometry.rows, geometry.columns
-    device = "cpu" if isinstance(source.planes[0], np.ndarray) else source.planes[0].device
+    first = source.planes[0]
     work = samples.working_type(_level_type(source), levels.dtype)
-    # Pillow's sums take 30 bits, and their ties are common. Not every device has float64.
-    if geometry.filter in _PILLOW_WINDOWS and str(device).startswith(("cpu", "cuda")):
+    # Pillow's sums take 30 bits, and their ties are common. On other devices float64 is slow or
+    # missing, and `_Bags` keeps them exact instead.
+    if geometry.filter in _PILLOW_WINDOWS and samples.on_host(first):
         work = TensorDType.Float64
-    gain, bias, pad = torch.tensor(
-        (levels.gain, levels.bias, levels.pad), dtype=work.torch, device=device
-    )
+    constants = torch.tensor((levels.gain, levels.bias, levels.pad), dtype=work.torch, device="cpu")
+    gain, bias, pad = samples.upload(constants, first)
     top, left = rows.offset, columns.offset
     bottom, right = top + rows.count, left + columns.count
     padding = (pad * gain + bias)[:, None, None]
@@ -66,10 +68,13 @@ def _bands(
     down, across = taps_of(geometry)
     # Pillow rounds and clamps after each pass; bicubic differs by up to 25 levels without that.
     rounds = geometry.filter in _PILLOW_WINDOWS and dtype.is_integer
-    if rounds and dtype is TensorDType.UInt8:
+    fixed = rounds and dtype is TensorDType.UInt8
+    if fixed:
         down, across = down.in_fixed_point(), across.in_fixed_point()
+    split = fixed and work is TensorDType.Float32
+    bags = partial(_Bags, plane=source.planes[0], work=work, split=split)
     span = slice(int(across.index.min()), int(across.index.max()) + 1)
-    across_bags = _Bags(across, span.start, span.stop)
+    across_bags = bags(across, span.start, span.stop)
 
     # As in the kernels, which then convert far fewer pixels. It shows only where colours clip.
     blends_codes = source.fmt.traits.is_yuv and not grey and blends_two(geometry)
@@ -80,7 +85,9 @@ def _bands(
         return colors.read_levels(source, rows, span, work, grey)
 
     def settled(values: Any) -> Any:
-        if rounds:
+        if split:
+            values = (values.add_(1 << 2 * _HALF_BITS - 1) >> 2 * _HALF_BITS).float()
+        elif rounds:
             values.add_(0.5).floor_()
         return samples.clamp(values, dtype) if dtype.is_integer else values
 
@@ -100,7 +107,7 @@ def _bands(
             pixels = read(needed[start : start + step])
             if across_first:
                 pixels = settled(filter_across(pixels))
-            total += _Bags(band_taps, start, start + step).apply(pixels)
+            total += bags(band_taps, start, start + step).apply(pixels)
         if not across_first:
             total = filter_across(settled(total) if rounds else total)
         yield band, colors.yuv_to_rgb(source, total) if blends_codes else settled(total)
@@ -115,21 +122,36 @@ class _Bags:
 
     That operation sums weighted rows with no intermediate. Taps of weight 0 are left out, so that
     a NaN in a float frame reaches only the pixels that it is part of.
+
+    With `split`, Pillow's 22-bit weights are cut in two, so that float32 holds each half's sum of
+    8-bit levels. The results are then int32, with 22 bits of fraction.
     """
 
-    def __init__(self, taps: Taps, start: int, stop: int) -> None:
+    def __init__(
+        self, taps: Taps, start: int, stop: int, plane: Any, work: TensorDType, split: bool
+    ) -> None:
         kept = (taps.index >= start) & (taps.index < stop) & (taps.weight != 0)
         counts = kept.sum(axis=1)
-        self._index = torch.from_numpy(taps.index[kept] - start)
-        self._offsets = torch.from_numpy(np.cumsum(counts) - counts)
-        self._weight = torch.from_numpy(taps.weight[kept])
+        parts = [taps.weight[kept]]
+        if split:
+            high = np.rint(parts[0] * (1 << _HALF_BITS))
+            parts = [high, parts[0] * (1 << 2 * _HALF_BITS) - high * (1 << _HALF_BITS)]
+        self._index, self._offsets, self._parts = (
+            samples.upload(torch.from_numpy(array), plane)
+            for array in (
+                taps.index[kept] - start,
+                np.cumsum(counts) - counts,
+                np.array(parts, work.carrier),
+            )
+        )
 
     def apply(self, values: Any) -> Any:
         """Filter along the first axis."""
-        self._index, self._offsets = self._index.to(values.device), self._offsets.to(values.device)
-        self._weight = self._weight.to(values.dtype).to(values.device)
         table = values.contiguous().flatten(1)
-        sums = torch.nn.functional.embedding_bag(
-            self._index, table, self._offsets, mode="sum", per_sample_weights=self._weight
-        )
-        return sums.unflatten(1, values.shape[1:])
+        sums = [
+            torch.nn.functional.embedding_bag(
+                self._index, table, self._offsets, mode="sum", per_sample_weights=weights
+            ).unflatten(1, values.shape[1:])
+            for weights in self._parts
+        ]
+        return sums[0] if len(sums) == 1 else sums[1].int().add_(sums[0].int() << _HALF_BITS)

@@ -7,16 +7,36 @@ from typing import Any
 import numpy as np
 
 from neat_bridge._lazy import torch
+from neat_bridge.errors import DeviceError
 from neat_bridge.metadata.dtype import TensorDType
 
 # Elements per band. A CPU's bands stay in its cache; a GPU needs larger ones to hide each launch.
 _CPU_BAND, _DEVICE_BAND = 1 << 16, 1 << 21
 
 
+def on_host(plane: Any) -> bool:
+    """Tell whether the CPU works on this plane."""
+    return isinstance(plane, np.ndarray) or plane.device.type == "cpu"
+
+
 def band_size(plane: Any) -> int:
     """Return how many elements to work on at a time, on this plane's device."""
-    on_host = isinstance(plane, np.ndarray) or plane.device.type == "cpu"
-    return _CPU_BAND if on_host else _DEVICE_BAND
+    return _CPU_BAND if on_host(plane) else _DEVICE_BAND
+
+
+def upload(values: Any, plane: Any) -> Any:
+    """Return a CPU tensor on a plane's device, without waiting for a GPU's earlier work."""
+    if on_host(plane):
+        return values
+    if not plane.is_cuda:
+        return values.to(plane.device)
+    # A replay would read the pinned memory again, long after it has been reused.
+    if torch.cuda.is_current_stream_capturing():
+        raise DeviceError(
+            "This call takes the PyTorch fallback, which a CUDA graph cannot capture. Make it "
+            "outside the graph. `neat-bridge info` says whether the CUDA kernel can run."
+        )
+    return values.pin_memory().to(plane.device, non_blocking=True)
 
 
 def dtype_of(plane: Any) -> TensorDType:
@@ -36,7 +56,7 @@ def read(plane: Any, rows: np.ndarray[Any, Any], columns: slice, work: TensorDTy
         return torch.from_numpy(plane[rows, columns].astype(work.carrier, order="C"))
     # Not every device indexes unsigned or 8-bit float types, but all index signed integers.
     bits = plane[:, columns].view(getattr(torch, f"int{8 * plane.element_size()}"))
-    chosen = bits.index_select(0, torch.from_numpy(rows).to(plane.device))
+    chosen = bits.index_select(0, upload(torch.from_numpy(rows), plane))
     return chosen.view(plane.dtype).to(work.torch)
 
 
