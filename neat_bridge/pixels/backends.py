@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from neat_bridge.pixels import fallback, native
+from neat_bridge.pixels import cuda, fallback, native
 from neat_bridge.pixels.specs import Image, Job, Levels
 
 
@@ -22,7 +22,7 @@ class Backend(Protocol):
 
 
 # Each job goes to the first that supports it. The last supports every job.
-BACKENDS: list[Backend] = [native, fallback]
+BACKENDS: list[Backend] = [native, cuda, fallback]
 
 
 def kernel_name() -> str:
