@@ -10,10 +10,12 @@ from neat_bridge.conversion.kinds import ConversionCost, ConversionKind, estimat
 from neat_bridge.errors import BridgeError, BridgeValueError, ConstraintError
 from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.placed import Placed
-from neat_bridge.metadata.description import Description
+from neat_bridge.memory.storage import SEGMENTS_KEPT
+from neat_bridge.metadata.description import Description, Segment
 from neat_bridge.metadata.dtype import TensorDType, keeps_values
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.ops.casts import with_dtype, with_format
+from neat_bridge.ops.copying import kept_segments
 from neat_bridge.ops.quantization import dequantize_step
 from neat_bridge.ops.selection import arranged
 from neat_bridge.ops.steps import Step, from_view, result_of, run
@@ -83,13 +85,22 @@ def steps_for(source: Placed, constraint: TensorConstraint) -> list[Step]:
         steps = _decide(desc, constraint, obstacles)
     except BridgeError as error:
         steps, obstacles = [], [str(error)]
-    # New memory has no segments.
-    kept = () if any(step.kind.copies for step in steps) else segments
-    if unmet := list(constraint._unmet(result_of(desc, steps), kept).values()):
+    result = result_of(desc, steps)
+    if unmet := list(constraint._unmet(result, _segments_after(source, steps)).values()):
         lines = [f"No steps can make {desc} meet the constraint:", *(f"  {u}" for u in unmet)]
         hint = "Resize with Preprocess, give fmt= for a composite, or loosen the constraint."
+        if not constraint._unmet(result, segments):
+            hint = SEGMENTS_KEPT
         raise ConstraintError("\n".join([*lines, *(obstacles or [hint])]), unmet)
     return steps
+
+
+def _segments_after(source: Placed, steps: Sequence[Step]) -> tuple[Segment, ...]:
+    copies = [step.kind for step in steps if step.kind.copies]
+    if not copies:
+        return source.storage.sima_segments
+    only_moves = copies == [ConversionKind.Transfer] and steps[-1].target.axes == source.desc.axes
+    return kept_segments(source) if only_moves else ()
 
 
 def _decide(desc: Description, constraint: TensorConstraint, obstacles: list[str]) -> list[Step]:

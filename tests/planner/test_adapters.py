@@ -169,3 +169,14 @@ def test_cuda_with_no_number_passes_any_gpu():
     second = nb.Tensor(nb.TensorBuffer("device_handle", "cuda:1", 4), shape=(4,))
     assert Needs(device="cuda").matches(second)
     assert Needs(device="cuda:0").mismatches(second) == ["device is cuda:1, not cuda:0"]
+
+
+def test_a_move_keeps_the_required_segments_and_a_cast_is_refused_for_losing_them():
+    storage = nb.make_cpu_owned_storage(8, [nb.Segment("head", 4), nb.Segment("tail", 4)])
+    whole = nb.Tensor(storage, dtype="uint8", shape=(8,))
+    moved = nb.TensorConstraint(device="sima_mla", required_segments="tail")
+    assert moved.matches(nb.adapt(whole, moved))
+    cast = nb.TensorConstraint(dtypes="int16", required_segments="tail")
+    for tensor, constraint in ((whole[1:], moved), (whole, cast)):
+        with pytest.raises(nb.ConstraintError, match="A copy keeps segments only if"):
+            nb.plan(tensor, constraint)
