@@ -10,6 +10,7 @@ from pathlib import Path
 from neat_bridge.conversion import report, serial
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import SourceError
 from neat_bridge.metadata.parsing import as_instance, as_int
 
@@ -104,7 +105,8 @@ class ConversionTraceCollector:
         try:
             Path(path).write_text(serial.to_chrome_trace(self._snapshot()), encoding="utf-8")
         except (OSError, TypeError, ValueError) as error:
-            raise SourceError(f"Cannot write {path!r} ({error}). Give another path.") from None
+            unwritable = SourceError(f"Cannot write {path!r} ({error}). Give another path.")
+            raise shortage(error, "to_chrome_trace") or unwritable from None
 
     def _snapshot(self) -> Snapshot:
         with _lock:

@@ -109,3 +109,14 @@ def test_a_notebook_cell_is_not_named_by_its_temporary_file():
     log = nb.ConversionTraceCollector()
     log.add(nb.ConversionTrace(location="/tmp/ipykernel_7/2710605255.py:2"))
     assert log.report().splitlines()[1].startswith("cell:2 ")
+
+
+def test_a_timeline_blames_no_path_when_descriptors_have_run_out(tmp_path):
+    resource = pytest.importorskip("resource")
+    earlier, log = resource.getrlimit(resource.RLIMIT_NOFILE), nb.ConversionTraceCollector()
+    with pytest.raises(nb.SourceError, match="file descriptors"):  # noqa: PT012
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, earlier[1]))
+        try:
+            log.to_chrome_trace(tmp_path / "timeline.json")
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, earlier)
