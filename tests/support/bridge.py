@@ -3,7 +3,6 @@
 import contextlib
 
 import numpy as np
-import torch
 
 import neat_bridge as nb
 
@@ -26,7 +25,7 @@ def records(*expected):
 
 def write_shows(written, read):
     """Change every element of `written`, and tell whether `read` changed. Then change it back."""
-    written, read = (a.numpy() if isinstance(a, torch.Tensor) else a for a in (written, read))
+    written, read = (a if isinstance(a, np.ndarray) else a.numpy() for a in (written, read))
     saved, before = written.copy(), read.copy()
     written[...] = np.where(saved == 0, 1, 0)
     changed = not np.array_equal(read, before)
