@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.metadata.torch_memory import require_memory
 
 E = TypeVar("E", bound="Named")
 
@@ -74,6 +75,8 @@ def _members(kind: type[Named]) -> dict[str, Any]:
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     """Return `value` as an int. Floats are refused, not truncated."""
+    if type(value) is not int:
+        require_memory(value, name)
     try:
         number = operator.index(value)
     except TypeError:
@@ -85,6 +88,9 @@ def as_int(value: Any, name: str, minimum: int | None = None) -> int:
 
 def as_ints(values: Any, name: str) -> tuple[int, ...]:
     """Return a sequence of integers as a tuple of ints."""
+    for value in values if isinstance(values, (tuple, list)) else (values,):
+        if type(value) is not int:
+            require_memory(value, name)
     try:
         return tuple(map(operator.index, values))
     except TypeError:
@@ -93,6 +99,8 @@ def as_ints(values: Any, name: str) -> tuple[int, ...]:
 
 def as_finite(value: Any, name: str) -> float:
     """Return `value`, a number or a 0-d array, as a finite float."""
+    if type(value) is not float:
+        require_memory(value, name)
     if not isinstance(value, numbers.Real) and getattr(value, "shape", None) != ():
         raise BridgeTypeError(f"{name} is {value!r}. Pass a number.")
     try:

@@ -17,6 +17,7 @@ from neat_bridge.metadata.dtype import TensorDType, element_type
 from neat_bridge.metadata.labels import describe, relabelled
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.metadata.semantic import Semantic, TextSpec
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.imports import adopt, filled, import_by_copy, placement
 from neat_bridge.ops.views import resolve_shape
 
@@ -45,6 +46,7 @@ def from_vector(data: Any, shape: Any, memory: Any, dtype: Any) -> Placed:
 
 
 def _as_numbers(data: Any) -> Array:
+    require_memory(data, "from_vector's data")
     if isinstance(data, np.ndarray):
         data = numpy_arrays.as_array(data, "from_vector")
     try:

@@ -14,6 +14,7 @@ from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.semantic import QuantSpec
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.metadata.validation import validate
 from neat_bridge.ops.copying import pieces
 from neat_bridge.ops.steps import Step, run
@@ -61,6 +62,8 @@ def dequantize(source: Placed) -> Placed:
 
 
 def _as_spec(scale: Any, zero_point: Any, axis: Any) -> QuantSpec:
+    require_memory(scale, "scale")
+    require_memory(zero_point, "zero_point")
     if isinstance(scale, QuantSpec):
         if np.any(zero_point) or axis != -1:
             raise BridgeValueError(

@@ -11,6 +11,7 @@ from neat_bridge.metadata.description import Description, remembered
 from neat_bridge.metadata.layout import UNLABELLED, Axes, C, H, N, W, spell, tidy_axes
 from neat_bridge.metadata.limits import check_limit
 from neat_bridge.metadata.strides import Ints, tidy_strides
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.propagation import Pick, through_view
 
 
@@ -67,6 +68,9 @@ def indexed(desc: Description, index: Any) -> Description:
 
 
 def _choose(item: Any, length: int, axis: int) -> range | int:
+    for part in (item.start, item.stop, item.step) if isinstance(item, slice) else (item,):
+        if part is not None and type(part) is not int:
+            require_memory(part, "an index")
     try:
         if isinstance(item, bool) or getattr(item, "ndim", 0) > 0:
             raise TypeError
