@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
+
+import numpy as np
 
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError, DeviceError
@@ -145,7 +149,21 @@ def _rewrite(source: Placed, target: Description) -> Placed:
     return (copy_into if target.dtype is source.desc.dtype else _cast_into)(result, source)
 
 
+@cache
+def _has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
+def computes_in_numpy(source: Placed, result: Placed) -> bool:
+    """Tell whether NumPy must stand in for torch, which is not installed, and can."""
+    return not _has_torch() and source.desc.dtype.in_numpy and result.desc.dtype.in_numpy
+
+
 def _cast_into(result: Placed, source: Placed) -> Placed:
+    if computes_in_numpy(source, result):
+        with np.errstate(all="ignore"):
+            np.copyto(result.array(write=True), source.array(), casting="unsafe")
+        return result
     values = result.tensor(write=True)
     for index, piece in [((), source.tensor())] if source.has_plain_strides() else pieces(source):
         values[index].copy_(piece)

@@ -14,9 +14,11 @@ from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.semantic import QuantSpec
+from neat_bridge.metadata.strides import blocks
 from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.metadata.validation import validate
-from neat_bridge.ops.copying import pieces
+from neat_bridge.ops.casts import computes_in_numpy
+from neat_bridge.ops.copying import BLOCK, pieces
 from neat_bridge.ops.steps import Step, run
 
 _INTEGERS = (TensorDType.Int8, TensorDType.UInt8, TensorDType.Int16)
@@ -91,8 +93,9 @@ def _parameters(spec: QuantSpec | None, values: Any, dtype: Any) -> tuple[Any, A
     """Return the scales and the zero points, shaped to broadcast over `values`."""
     assert spec is not None
     shape = [-1 if axis == spec.axis else 1 for axis in range(values.ndim)]
+    make = np.array if isinstance(values, np.ndarray) else values.new_tensor
     scale, zero = (
-        torch.tensor(many or one, dtype=dtype, device=values.device).view(shape)
+        make(many or one, dtype=dtype).reshape(shape)
         for many, one in ((spec.scales, spec.scale), (spec.zero_points, spec.zero_point))
     )
     return scale, zero
@@ -100,6 +103,8 @@ def _parameters(spec: QuantSpec | None, values: Any, dtype: Any) -> tuple[Any, A
 
 def _quantize(source: Placed, target: Description) -> Placed:
     result = allocate(target)
+    if computes_in_numpy(source, result):
+        return _quantize_in_numpy(result, source)
     values, span = result.tensor(write=True), np.iinfo(target.dtype.carrier)
     scale, zero = _parameters(target.semantic.quant, values, torch.float32)
     # torch multiplies by the float32 reciprocal; dividing rounds some ties the other way.
@@ -110,8 +115,32 @@ def _quantize(source: Placed, target: Description) -> Placed:
     return result
 
 
+def _quantize_in_numpy(result: Placed, source: Placed) -> Placed:
+    values, real = result.array(write=True), source.array()
+    span = np.iinfo(values.dtype)
+    scale, zero = _parameters(result.desc.semantic.quant, values, np.float32)
+    inverse, zero = (np.broadcast_to(each, values.shape) for each in (np.reciprocal(scale), zero))
+    with np.errstate(all="ignore"):
+        for index in blocks(values.shape, BLOCK):
+            levels = np.rint(np.nan_to_num(real[index].astype(np.float32) * inverse[index]))
+            values[index] = np.clip(levels + zero[index], span.min, span.max)
+    return result
+
+
+def _dequantize_in_numpy(result: Placed, source: Placed) -> Placed:
+    values, spec = result.array(write=True), source.desc.semantic.quant
+    scale, zero = _parameters(spec, values, np.float64 if spec and spec.scales else np.float32)
+    values[...] = source.array()
+    with np.errstate(all="ignore"):
+        values -= zero
+        values *= scale
+    return result
+
+
 def _dequantize(source: Placed, target: Description) -> Placed:
     result, spec = allocate(target), source.desc.semantic.quant
+    if computes_in_numpy(source, result):
+        return _dequantize_in_numpy(result, source)
     values = result.tensor(write=True)
     # torch applies per-channel scales in float64, which Apple's GPUs lack.
     precise = spec and spec.scales and not values.is_mps

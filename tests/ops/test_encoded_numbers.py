@@ -30,7 +30,6 @@ def test_an_empty_cut_of_a_per_channel_tensor_is_still_quantised(cut):
     spec = nb.QuantSpec(axis=0, scales=(0.5, 2.0), zero_points=(1, 2))
     empty = cut(nb.Tensor.from_numpy(BOXES).relabel(semantic=nb.Semantic(quant=spec)))
     assert empty.semantic.quant is not None
-    pytest.importorskip("torch")
     real = empty.dequantize()
     assert (real.shape, real.dtype, real.semantic.quant) == (empty.shape, "float32", None)
 
