@@ -10,7 +10,6 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 from support.bridge import kinds, noise, records
 
 import neat_bridge as nb
@@ -131,6 +130,7 @@ def test_entries_reach_every_open_trace_once(frame):
 
 
 def test_an_entry_has_its_stages_and_the_users_line_even_through_torch(frame):
+    torch = pytest.importorskip("torch")
     with nb.trace() as log, nb.stage("decode"), nb.stage("left"):
         line = inspect.currentframe().f_lineno + 1
         torch.from_dlpack(frame), frame.clone()

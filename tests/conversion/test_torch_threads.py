@@ -5,6 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from support.bridge import needs_torch
+
+pytestmark = needs_torch
 
 SCRIPT = """
 import os, signal, sys, time

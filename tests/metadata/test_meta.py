@@ -3,8 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
+from support.bridge import needs_torch
 
+from neat_bridge._lazy import torch
 from neat_bridge.errors import BridgeError, BridgeValueError
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta
 
@@ -13,17 +14,19 @@ META = PreprocessRuntimeMeta(200, 100, affine_m00=0.5, affine_m11=0.5, affine_m1
 FLIPPED = dataclasses.replace(META, affine_m00=-0.5, affine_m02=100)
 
 
-@pytest.mark.parametrize("make", [np.array, torch.tensor, list])
+@pytest.mark.parametrize("make", [np.array, lambda rows: torch.tensor(rows), list])
+@needs_torch
 def test_boxes_come_back_as_floats_with_further_columns_untouched(make):
     boxes = make([[[10, 30, 41, 45, 9, 3]]])
     back = META.boxes_to_original(boxes)
-    assert isinstance(back, torch.Tensor if make is torch.tensor else np.ndarray)
+    assert isinstance(back, torch.Tensor if torch.is_tensor(boxes) else np.ndarray)
     assert back.tolist() == [[[20, 10, 82, 40, 9, 3]]]
     assert isinstance(back.tolist()[0][0][0], float)
     assert np.asarray(boxes).tolist() == [[[10, 30, 41, 45, 9, 3]]]
 
 
 @pytest.mark.parametrize("format", ["xyxy", "xywh", "cxcywh"])
+@needs_torch
 def test_box_formats_are_torchvisions_and_survive_a_flip(format):
     from torchvision.ops import box_convert
 
@@ -44,21 +47,24 @@ def test_points_invert_any_affine_and_are_not_clipped():
     assert np.allclose(dataclasses.replace(META, **terms).points_to_original(mapped), points)
 
 
+@needs_torch
 def test_half_precision_boxes_keep_whole_pixels_of_a_large_frame():
     meta = PreprocessRuntimeMeta(9000, 9000, affine_m00=1 / 7, affine_m11=1 / 7)
     back = meta.boxes_to_original(torch.tensor([1, 1, 1001, 1001], dtype=torch.float16))
     assert back.tolist() == pytest.approx([7, 7, 7007, 7007], abs=0.01)
 
 
+@needs_torch
 def test_gradients_flow_through_boxes():
     boxes = torch.tensor([[10.0, 30, 40, 45]], requires_grad=True)
     META.boxes_to_original(boxes).sum().backward()
     assert boxes.grad.tolist() == [[2, 2, 2, 2]]
 
 
-@pytest.mark.parametrize("none", [[], np.empty((0, 4)), torch.empty(0)])
-def test_no_boxes_give_no_boxes(none):
-    assert tuple(META.boxes_to_original(none).shape) == (0, 4)
+@pytest.mark.parametrize("make", [list, lambda: np.empty((0, 4)), lambda: torch.empty(0)])
+@needs_torch
+def test_no_boxes_give_no_boxes(make):
+    assert tuple(META.boxes_to_original(make()).shape) == (0, 4)
 
 
 @pytest.mark.parametrize("boxes", [None, "box", [[1, 2, 3]], [[1, 2, 3, 4], [1]], 5, [1j] * 4])

@@ -1,10 +1,11 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 from support.bridge import bound, noise, records, yuv_planes
 
 import neat_bridge as nb
+
+torch = pytest.importorskip("torch")
 
 PACKED = {"rgb": "RGB", "bgr": "BGR", "rgba": "RGBA", "bgra": "BGRA", "gray8": "GRAY"}
 PLANAR = ["nv12", "nv21", "i420", "i422", "i444", "p010", "i420p10", "i422p10", "i444p10"]

@@ -5,13 +5,14 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support.bridge import bound, noise, write_shows
 
 import neat_bridge as nb
+
+torch = pytest.importorskip("torch")
 
 DTYPES = ["uint8", "int16", "int32", "float32", "float64"]
 

@@ -1,16 +1,17 @@
 import cv2
 import numpy as np
 import pytest
-import torch
-from support.bridge import noise, records, write_shows, yuv_planes
+from support.bridge import needs_torch, noise, records, write_shows, yuv_planes
 
 import neat_bridge as nb
+from neat_bridge._lazy import torch
 
 
 def tight(planes):
     return b"".join(plane.tobytes() for plane in planes)
 
 
+@needs_torch
 def test_an_nv12_mat_with_padded_rows_has_real_offsets_and_strides():
     mat = noise(9, 16)[:, :10]
     tensor = nb.Tensor.from_cv_mat(mat, "nv12")
@@ -54,7 +55,8 @@ def test_planes_of_one_block_share_a_storage_and_rows_of_padding_are_respected()
         assert np.array_equal(padded.to_cv_mat("nv12"), np.vstack([block[:6], block[8:11]]))
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, nb.Tensor.from_numpy])
+@pytest.mark.parametrize("wrap", [np.asarray, lambda a: torch.from_numpy(a), nb.Tensor.from_numpy])
+@needs_torch
 def test_planes_that_lie_apart_are_wrapped_where_they_are(wrap):
     planes = yuv_planes("i420", 5, 7)[1]
     given = [wrap(plane) for plane in planes]
@@ -155,7 +157,7 @@ def test_mapped_planes_are_read_only_views():
     "operation",
     [
         np.asarray,
-        torch.from_dlpack,
+        lambda t: torch.from_dlpack(t),
         nb.Tensor.to_torch,
         nb.Tensor.data_ptr,
         nb.Tensor.dense_bytes_tight,
@@ -165,6 +167,7 @@ def test_mapped_planes_are_read_only_views():
         lambda t: t.to_layout("chw"),
     ],
 )
+@needs_torch
 def test_asking_a_composite_for_one_array_names_both_ways(operation):
     with pytest.raises(nb.ExchangeError, match=r"plane_tensor.*to_format"):
         operation(nb.Tensor.from_cv_mat(noise(6, 4), "nv12"))
@@ -191,6 +194,7 @@ def test_planes_that_do_not_fit_are_refused(call):
         call(*yuv_planes("nv12", 5, 7)[1])
 
 
+@needs_torch
 def test_adjacent_planes_of_one_torch_tensor_are_a_mat_with_no_copy():
     block = torch.from_numpy(noise(9, 8))
     with records("View", "View"):

@@ -3,12 +3,13 @@ import warnings
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.bridge import bound, labels, noise, records
 
 import neat_bridge as nb
+
+torch = pytest.importorskip("torch")
 
 TORCH_TYPES = {"int8": torch.qint8, "uint8": torch.quint8, "int16": torch.qint32}
 

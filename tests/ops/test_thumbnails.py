@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 import PIL.Image
 import pytest
-import torch
-from IPython.core.formatters import DisplayFormatter
-from support.bridge import bound, noise, yuv_planes
+from support.bridge import bound, needs_torch, noise, yuv_planes
 from support.yuv_equations import rgb_of
 
 import neat_bridge as nb
+from neat_bridge._lazy import torch
+
+DisplayFormatter = pytest.importorskip("IPython.core.formatters").DisplayFormatter
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -137,6 +138,7 @@ def test_a_constant_with_no_range_to_stretch_is_black(value):
 
 
 @pytest.mark.parametrize("dtype", list(nb.TensorDType), ids=str)
+@needs_torch
 def test_every_real_dtype_has_a_picture(dtype):
     ones = torch.ones(4, 5, 3).to(dtype.torch)
     shown = pictures(nb.Tensor.from_torch(ones, layout="hwc"))
@@ -158,6 +160,7 @@ def test_what_is_no_picture_gets_only_the_facts(tensor):
     assert str(tensor.shape) in tensor._repr_html_()
 
 
+@needs_torch
 def test_the_facts_give_the_strides_and_the_owner(rgb):
     view = nb.Tensor.from_numpy(rgb, fmt="rgb").to_layout("chw")
     assert "(1, 324, 3)" in view._repr_html_()
@@ -166,6 +169,7 @@ def test_the_facts_give_the_strides_and_the_owner(rgb):
     assert "torch.Tensor" in nb.Tensor.from_torch(torch.zeros(2))._repr_html_()
 
 
+@needs_torch
 def test_frames_on_devices_are_shown(rgb):
     tensor = nb.Tensor.from_numpy(rgb, fmt="rgb")
     assert gap(tensor.cvu(), rgb) == 0

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import torch
-from support.bridge import noise, records, write_shows
+from support.bridge import needs_torch, noise, records, write_shows
 
 import neat_bridge as nb
+from neat_bridge._lazy import torch
 
 
 @pytest.fixture
@@ -11,6 +11,7 @@ def frame():
     return noise(6, 8, 3)
 
 
+@needs_torch
 def test_roi_view_shares_memory_with_the_parent_frame(frame):
     planar = nb.Tensor.from_cv_mat(frame).to_layout("chw")
     with records("View"):
@@ -60,7 +61,7 @@ def test_axis_semantics_label_orders_that_no_layout_names():
     assert volume.crop(0, 0, 3, 2).shape == (2, 2, 3)
 
 
-@pytest.mark.parametrize("dtype", [np.int32, torch.int32, "int32", nb.TensorDType.Int32])
+@pytest.mark.parametrize("dtype", [np.int32, "int32", nb.TensorDType.Int32])
 def test_view_of_a_dtype_reinterprets_the_same_bytes(dtype):
     array = noise(3, 16)[:, 4:12]
     tensor = nb.Tensor.from_numpy(array)
@@ -71,9 +72,11 @@ def test_view_of_a_dtype_reinterprets_the_same_bytes(dtype):
     assert np.array_equal(words.view("uint8"), array)
 
 
+@needs_torch
 def test_view_of_a_shape_never_copies(frame):
     tensor = nb.Tensor.from_cv_mat(frame)
     assert write_shows(tensor.view(-1).to_numpy(), frame)
+    assert tensor.view(torch.int8).dtype == "int8"
     assert tensor.view(torch.Size([48, 3])).shape == tensor.view(np.int64(48), 3).shape == (48, 3)
     with pytest.raises(nb.CopyRequiredError, match=r"reshape\(\)"):
         tensor[:, :3].view(-1)
@@ -122,6 +125,7 @@ def test_a_bad_request_is_a_bridge_error_and_the_builtin_that_fits(frame, operat
     assert isinstance(caught.value, nb.BridgeError)
 
 
+@needs_torch
 def test_labels_equal_whatever_is_accepted_in_their_place(frame):
     tensor = nb.Tensor.from_cv_mat(frame)
     assert (tensor.fmt, tensor.layout, tensor.device) == ("bgr", "hwc", "cpu")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.bridge import bound, noise, records, write_shows, yuv_planes
+from support.bridge import bound, needs_torch, noise, records, write_shows, yuv_planes
 
 import neat_bridge as nb
 from neat_bridge import TensorConstraint as Needs
@@ -44,6 +44,7 @@ def test_bgr_hwc_uint8_becomes_contiguous_rgb_chw_float32_in_one_pass(frame):
     assert np.array_equal(result, frame[..., ::-1].transpose(2, 0, 1))
 
 
+@needs_torch
 def test_the_smaller_form_crosses(frame):
     tensor = nb.Tensor.from_cv_mat(frame)
     assert planned(tensor, Needs(dtypes="float32", device="cuda")) == ["Transfer", "Convert"]
@@ -58,6 +59,7 @@ def test_a_cast_takes_the_smallest_dtype_that_keeps_the_values():
 
 
 @pytest.mark.parametrize("dtype", [d for d in nb.TensorDType if "float8" in d.label], ids=str)
+@needs_torch
 def test_a_float8_goes_to_float16_exactly_if_every_value_fits(dtype):
     every = nb.Tensor.from_numpy(np.arange(256, dtype=np.uint8)).view(dtype)
     fits = np.array_equal(every.to("float16"), every.to("float32"), equal_nan=True)
@@ -131,6 +133,7 @@ SOURCES = [
     st.sampled_from([None, "cpu", "sima_cvu", "sima_mla"]),
     st.booleans(),
 )
+@needs_torch
 def test_adapt_follows_its_plan_and_equals_the_steps_taken_singly(
     make, fmt, layout, dtype, device, tight
 ):

@@ -1,10 +1,14 @@
 """Data and checks that the tests of the Tensor share."""
 
 import contextlib
+from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 import neat_bridge as nb
+
+needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="torch is not installed")
 
 
 def noise(*shape, dtype=np.uint8, high=256, seed=0):
