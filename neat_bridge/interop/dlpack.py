@@ -261,6 +261,8 @@ def unwrap(source: Placed, stream: int | None, versioned: bool, copied: bool) ->
     else:
         assert isinstance(storage, TorchBuffer)
         view = source.tensor(write=not desc.read_only)
+        if desc.dtype.itemsize == 1 and not desc.dtype.in_numpy:
+            view = view.view(torch.uint8)  # An old torch exports no float8.
         if storage.order is not None:
             if stream != -1:
                 storage.share(streams.from_protocol(stream))

@@ -52,7 +52,7 @@ def frames_of(source: Placed) -> Iterator[Placed]:
 
 
 def image_of(frame: Placed, *, write: bool = False) -> Image:
-    """Return one frame's planes: ndarrays where the kernels can take them, else torch tensors."""
+    """Return one frame's planes: ndarrays where NumPy can view them, else torch tensors."""
     if frame.desc.planes and frame.storage.map_fn:
         # With a mapping for each plane, a back end that writes back at unmap would keep one plane.
         frame = frame.mapped(MapMode.ReadWrite if write else MapMode.Read)
@@ -61,7 +61,7 @@ def image_of(frame: Placed, *, write: bool = False) -> Image:
     traits = fmt.traits
     if desc.axes == _HWC and desc.dtype is _UINT8 and frame.on_host and not traits.is_yuv:
         return Image(fmt, (frame.array(write=write),))
-    in_torch = frame.on_torch_device or not (desc.dtype is _UINT8 or traits.is_yuv)
+    in_torch = frame.on_torch_device or not desc.dtype.in_numpy
 
     def bare(part: Placed) -> Any:
         if not in_torch:

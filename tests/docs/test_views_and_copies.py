@@ -12,6 +12,7 @@ import pytest
 import torch
 from PIL import Image
 from support.bridge import noise, records, yuv_planes
+from support.dlpack_versions import NUMPY_1_0, TORCH_1_0
 
 import neat_bridge as nb
 from neat_bridge import Tensor
@@ -115,6 +116,8 @@ def marked(row):
 @pytest.mark.parametrize(("name", "destination", "kind"), [marked(r) for r in ROWS if len(r) == 4])
 def test_each_way_has_the_kind_that_the_table_gives(name, destination, kind):
     source = SOURCES[name]()
+    if (name, destination) == ("read-only Tensor", "torch.from_dlpack"):
+        kind = kind if NUMPY_1_0 and TORCH_1_0 else "Pack"
     with records(kind):
         result = send(name, source, destination)
     if name == "GStreamer sample":

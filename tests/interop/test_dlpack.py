@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from support.bridge import kinds, noise, records, write_shows
+from support.dlpack_versions import NUMPY_1_0, TORCH_1_0
 
 import neat_bridge as nb
 
@@ -51,8 +52,12 @@ def test_frames_crops_and_steps_cross_with_no_copy(consumer, cut):
 def test_every_dtype_goes_to_torch_and_back_in_place(dtype):
     bits = torch.from_numpy(noise(3, 4 * dtype.itemsize, high=2))
     original = bits.view(getattr(torch, dtype.label))[:, 1:]
+    if "float8" in dtype.label and not TORCH_1_0:
+        pytest.skip("this torch has no float8 in DLPack")
     with nb.policy("strict"):
         tensor = nb.Tensor.from_dlpack(Producer(original))
+        assert tensor.read_only != TORCH_1_0
+        tensor = tensor.assume_writable()
         copies = [torch.from_dlpack(tensor), tensor.to_torch()]
     assert tensor.dtype is dtype
     bits ^= 1
@@ -67,8 +72,9 @@ def test_negative_strides_reach_torch_through_one_pack(export):
     flipped = nb.Tensor.from_cv_mat(frame[::-1])
     with records("Pack"):
         assert np.array_equal(export(flipped), frame[::-1])
-    with records(), pytest.raises(BufferError, match="copy=False"):
-        export(flipped, copy=False)
+    for refused in (flipped.to_torch, flipped.__dlpack__):
+        with records(), pytest.raises(BufferError, match="copy=False"):
+            refused(copy=False)
 
 
 def test_a_negative_stride_on_an_axis_of_length_one_costs_nothing():
@@ -99,8 +105,10 @@ def test_misaligned_elements_reach_torch_through_one_pack():
 def test_a_read_only_tensor_carries_the_flag_and_is_packed_for_a_legacy_consumer(dtype):
     data = bytes(8)
     tensor = nb.Tensor.from_numpy(np.frombuffer(data, np.uint16)).view(dtype)
-    with records("View"):
-        assert flags_of(tensor.__dlpack__(max_version=(1, 0))) == 1
+    # An old NumPy makes only the legacy capsule, whatever the consumer can take.
+    with records("View" if NUMPY_1_0 else "Pack"):
+        capsule = tensor.__dlpack__(max_version=(1, 0))
+    assert flags_of(capsule) == 1 if NUMPY_1_0 else "versioned" not in repr(capsule)
     with records("Pack"):
         torch.from_dlpack(tensor.__dlpack__()).fill_(1)
     assert data == bytes(8)
@@ -126,8 +134,8 @@ def test_copy_true_is_one_traced_pack_that_the_capsule_admits():
     frame = noise(4, 6, 3)
     tensor = nb.Tensor.from_cv_mat(frame)
     with records("Pack"):
-        assert not write_shows(torch.from_dlpack(tensor, copy=True), frame)
-    assert flags_of(tensor.__dlpack__(max_version=(1, 0), copy=True)) == 2
+        assert not write_shows(torch.from_dlpack(tensor.__dlpack__(copy=True)), frame)
+    assert not NUMPY_1_0 or flags_of(tensor.__dlpack__(max_version=(1, 0), copy=True)) == 2
 
 
 @pytest.mark.parametrize(
@@ -173,7 +181,7 @@ def test_a_foreign_producer_is_writable_only_if_its_capsule_can_say_so(legacy):
     array = noise(4, 6)
     with records("View"):
         tensor = nb.Tensor.from_dlpack(Producer(array, legacy), layout="hw")
-    assert tensor.read_only == legacy
+    assert tensor.read_only == (legacy or not NUMPY_1_0)
     assert write_shows(array, tensor.to_numpy())
 
 
@@ -316,6 +324,14 @@ def test_a_faulty_capsule_is_refused(fault):
 
     with pytest.raises(nb.BridgeError, match=r"no unused capsule|no memory can be|4 x 8 bits"):
         nb.Tensor.from_dlpack(Faulty(noise(4)))
+
+
+def test_the_right_to_write_does_not_depend_on_numpys_version():
+    if not (NUMPY_1_0 or TORCH_1_0):
+        pytest.skip("neither library makes a versioned capsule")
+    memory = torch.zeros(3) if TORCH_1_0 else np.zeros(3)
+    nb.Tensor.from_dlpack(Producer(memory)).to_numpy()[1] = 5
+    assert memory.tolist() == [0, 5, 0]
 
 
 def test_planes_may_be_any_producers():

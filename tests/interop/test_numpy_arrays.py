@@ -56,8 +56,11 @@ def test_imports_inherit_writability_and_copies_are_writable():
 def test_array_protocol_traces_its_casts_and_copies():
     array = noise(4, 6)
     tensor = nb.Tensor.from_numpy(array)
-    with records("Convert", "Pack"):
+    with records("Convert"):
         assert np.asarray(tensor, np.float32).dtype == np.float32
+    if np.lib.NumpyVersion(np.__version__) < "2.0.0":
+        return  # It does not tell `__array__` about copies, and makes them itself.
+    with records("Pack"):
         assert not write_shows(np.array(tensor), array)
     with pytest.raises(ValueError, match="copy=False"):
         np.asarray(tensor, np.float32, copy=False)

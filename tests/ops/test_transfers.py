@@ -41,7 +41,7 @@ def test_the_emulation_is_a_separate_allocation_that_only_map_reaches(frame):
         nb.Tensor.to_torch,
         nb.Tensor.to_cv_mat,
         np.asarray,
-        lambda t: np.from_dlpack(t, device="cpu"),
+        lambda t: torch.from_dlpack(t.__dlpack__(dl_device=(1, 0))),
     ],
 )
 def test_no_export_leaves_the_emulation_without_a_transfer(frame, export):
@@ -170,7 +170,7 @@ def test_cuda_memory_is_shared_with_torch_on_any_stream():
 def test_cuda_reaches_numpy_only_through_a_transfer():
     tensor = nb.Tensor.from_torch(torch.ones(3, device="cuda"))
     with records("Transfer"):
-        assert np.from_dlpack(tensor, device="cpu").tolist() == [1, 1, 1]
+        assert torch.from_dlpack(tensor.__dlpack__(dl_device=(1, 0))).tolist() == [1, 1, 1]
     with pytest.raises(nb.CopyRequiredError):
         tensor.to_numpy(copy=False)
 

@@ -13,6 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.bridge import limited, noise
+from support.dlpack_versions import TORCH_1_0
 from support.stored_tensors import every_label
 
 import neat_bridge as nb
@@ -68,7 +69,7 @@ def exercise(tensor):
         lambda t: t.to("complex64"),
         lambda t: t[..., ::-1].reshape(-1).clone(),
         lambda t: t.clone().to_torch(),
-        lambda t: torch.from_dlpack(t).shape,
+        lambda t: torch.from_dlpack(t).shape if TORCH_1_0 or t.dtype.in_numpy else t.__dlpack__(),
         lambda t: t.map_read().data.tobytes(),
         lambda t: nb.Preprocess(nb.Letterbox(8))(t),
     ]
