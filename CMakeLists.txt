@@ -9,7 +9,9 @@ if(NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(CXX)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+# scikit-build-core sets SKBUILD_SABI_COMPONENT when the wheel is for the stable ABI (3.12 and later).
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter
+  OPTIONAL_COMPONENTS Development.Module ${SKBUILD_SABI_COMPONENT})
 if(NOT TARGET Python::Module)
   message(WARNING "Python's headers are missing, so neat_bridge will use its slower torch path.")
   return()
@@ -22,11 +24,14 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(csrc)
-nanobind_add_module(_core NB_STATIC NB_DOMAIN neat_bridge csrc/binding.cpp)
+nanobind_add_module(_core STABLE_ABI NB_STATIC NB_DOMAIN neat_bridge csrc/binding.cpp)
 target_link_libraries(_core PRIVATE neat_kernels)
 install(TARGETS _core LIBRARY DESTINATION neat_bridge)
 
 # NumPy's allocation hook for the audit, on the plain CPython API.
-Python_add_library(_allocator MODULE WITH_SOABI neat_bridge/auditing/allocator.cpp)
+if(TARGET Python::SABIModule)
+  set(stable_abi USE_SABI 3.12)
+endif()
+Python_add_library(_allocator MODULE ${stable_abi} WITH_SOABI neat_bridge/auditing/allocator.cpp)
 target_compile_features(_allocator PRIVATE cxx_std_17)
 install(TARGETS _allocator LIBRARY DESTINATION neat_bridge/auditing)
