@@ -51,6 +51,7 @@ nav:
       - reference/errors.md
       - reference/environment.md
       - reference/command.md
+      - reference/private-apis.md
 
 validation:
   omitted_files: warn

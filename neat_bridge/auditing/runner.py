@@ -61,16 +61,16 @@ def _new_main() -> ModuleType:
 
 def _run_as_main(name: str, alter_argv: bool) -> int:
     # What the interpreter itself calls for -m, a folder or a zip file.
-    run_as_main = private("runpy:_run_module_as_main")
+    run_as_main, not_found = private("runpy:_run_module_as_main"), private("runpy:_Error")
 
     def start() -> None:
         try:
-            if run_as_main is not None:
+            if run_as_main and not_found:
                 run_as_main(name, alter_argv)
             else:
                 runpy.run_module(name, run_name="__main__", alter_sys=True)
         except SystemExit as stop:
-            if isinstance(error := stop.__context__, private("runpy:_Error") or ()):
+            if isinstance(error := stop.__context__, not_found or ()):
                 raise _NoModuleError(f"{error}. Give something that python can run.") from None
             raise
 

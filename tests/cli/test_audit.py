@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -38,9 +39,11 @@ def test_a_script_runs_as_under_python_and_then_gets_its_report(run, program, en
     audited = run(COPY + WHO_AM_I + ending, *args)
     own_errors, report = audited.stderr.split("\nneat-bridge audit\n")
     assert (audited.stdout, audited.returncode) == (plain.stdout, plain.returncode)
-    assert own_errors.splitlines() == [
-        line for line in plain.stderr.splitlines() if "<frozen runpy>" not in line
-    ]
+    # Python 3.10 shows the source of runpy's frames too.
+    assert (
+        own_errors.splitlines()
+        == re.sub(r'  File ".*runpy.*\n(    .*\n)*', "", plain.stderr).splitlines()
+    )
     assert report.splitlines()[1].split()[:3] == ["job.py:3", "100.0", "kB"]
 
 
