@@ -21,6 +21,7 @@ nav:
       - guides/transforms.md
       - guides/video.md
       - guides/capture.md
+      - guides/onnx-runtime.md
       - guides/loaders.md
       - guides/distributed.md
       - guides/audit.md

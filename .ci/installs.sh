@@ -4,53 +4,89 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
+main=$root/.venv/bin
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+env=$scratch/env
 
-new_environment() {
+# An environment on the main one's Python, which borrows its libraries to save installing torch.
+borrowing_environment() {
+    local site="import sysconfig; print(sysconfig.get_path('purelib'))"
     rm -rf env
-    "$root/.venv/bin/python" -m venv --without-pip env
+    "$main/python" -m venv --without-pip env
+    "$main/python" -c "$site" >"$(env/bin/python -c "$site")/borrowed.pth"
 }
 
-# With the oldest torch that the package declares; the main environment has the newest.
+conda_environment() {
+    rm -rf env
+    micromamba create --quiet --yes --no-pyc --prefix "$env" --override-channels -c conda-forge "$@"
+}
+
+install_alone() {
+    "$main/python" -m pip --python "$env" install --quiet --no-deps --ignore-installed "$@"
+}
+
+# uv unpacks torch several times as fast as pip.
 install() {
-    "$root/.venv/bin/python" -m pip --python env install --quiet --no-compile torch==2.13.0 "$@"
+    "$main/uv" pip install --quiet --no-cache --python "$env/bin/python" "$@"
 }
 
 # Builds the sdist, and the wheel from that.
 build() {
-    [ -d dist ] || "$root/.venv/bin/python" -m build --quiet --outdir dist "$root"
+    [ -d dist ] || "$main/python" -m build --quiet --outdir dist "$root"
 }
 
-use_with_kernels() {
+run_tests() {
+    env/bin/python -m pytest -q -rfEs --show-capture=no -p no:cacheprovider "$@"
+}
+
+# Both back ends must run on the vector kernel, and print no warning.
+run_the_command() {
     env/bin/python -c "import neat_bridge._core, neat_bridge.auditing._allocator"
-    env/bin/neat-bridge run --frames 10 2>stderr | tee stdout || { cat stderr; return 1; }
-    grep -q "neat_bridge (.* kernel)" stdout
-    diff /dev/null stderr
+    env/bin/neat-bridge info
+    for backend in opencv av; do
+        env/bin/neat-bridge run --frames 10 --backend $backend 2>stderr | tee stdout ||
+            { cat stderr; return 1; }
+        grep -Eq "neat_bridge \((avx2|neon) kernel\)" stdout
+        diff /dev/null stderr
+    done
+}
+
+# The suite runs the README's example, in tests/docs.
+check_oldest() {
+    # These builds have no CUDA libraries, which are most of PyPI's.
+    conda_environment python=3.10 numpy=1.26 "pytorch=2.8=cpu_generic*" "torchvision=0.23=cpu*"
+    install --group "$root/pyproject.toml:oldest" "$root[headless,av,pil]"
+    run_the_command
+    TESTS_MAY_LACK="cuda gi" run_tests "$root/tests"
+}
+
+check_newest() {
+    conda_environment python=3.14
+    install --group "$root/pyproject.toml:test" "$root[headless,av,pil,cuda]"
+    run_the_command
+    TESTS_MAY_LACK=gi run_tests "$root/tests"
 }
 
 check_wheel() {
     build
-    install "$(echo dist/*.whl)[headless]"
-    use_with_kernels
-}
-
-check_sdist() {
-    build
-    install "$(echo dist/*.tar.gz)[headless]"
-    use_with_kernels
+    borrowing_environment
+    install_alone dist/*.whl
+    run_the_command
 }
 
 check_git() {
-    install "neat_bridge[headless] @ git+file://$root"
-    use_with_kernels
+    borrowing_environment
+    install_alone "git+file://$root"
+    run_the_command
 }
 
 check_no_compiler() {
     build
-    # pip would reuse the wheel that it built from this sdist with a compiler.
-    CC=/no/compiler CXX=/no/compiler install --no-cache-dir "$(echo dist/*.tar.gz)[headless]"
+    borrowing_environment
+    # pip would reuse a wheel that it built from this sdist with a compiler.
+    CC=/no/compiler CXX=/no/compiler install_alone --no-cache-dir dist/*.tar.gz
     env/bin/neat-bridge run --frames 10 2>stderr | tee stdout || { cat stderr; return 1; }
     cat stderr
     grep -q "neat_bridge (torch path)" stdout
@@ -58,19 +94,60 @@ check_no_compiler() {
     [ "$(wc -l <stderr)" = 1 ]
 }
 
-# The tests, with the oldest version of each library that the package declares.
-check_oldest() {
-    install --group "$root/pyproject.toml:oldest" "$root"
-    env/bin/neat-bridge info
-    # What is ignored needs torchvision throughout, or in a way that the plugin cannot see.
-    # torch 2.13 is no oracle for quantisation: it rounds ties otherwise than later releases.
-    PYTHONPATH="$root/.ci" env/bin/pytest -q -rfEs -p no:cacheprovider -p without_peers \
-        --deselect tests/ops/test_semantics.py::test_quantize_and_dequantize_have_torchs_values \
-        --ignore="$root"/tests/{docs,transforms,cli/test_run_presets.py} "$root/tests"
+# One abi3 wheel, built from the sdist on the first of these Pythons.
+check_no_torch() {
+    build
+    for python in 3.12 3.13; do
+        conda_environment python=$python
+        [ -d abi3 ] || "$main/python" -m pip --python "$env" wheel -q --no-deps -w abi3 dist/*.tar.gz
+        install_alone abi3/*-cp312-abi3-*.whl
+        install numpy av opencv-python-headless
+        run_the_command
+        install hypothesis onnx onnxruntime pillow pytest
+        env/bin/python -c "import importlib.util as u; assert not u.find_spec('torch')"
+        TESTS_MAY_LACK=torch run_tests "$root"/tests/{metadata,planner,test_without_torch.py} \
+            "$root"/tests/auditing/test_{array_copies,bytecode,reports}.py \
+            "$root/tests/docs/test_code_blocks.py::test_the_blocks_of_a_page_work[docs/guides/onnx-runtime.md]"
+    done
+}
+
+# The main environment has Debian's. gst-python adds overrides, which change what the bindings return.
+check_gstreamer() {
+    for packages in "gstreamer=1.20 gst-plugins-base=1.20 pygobject" gst-python=1.{26,28}; do
+        conda_environment python=3.11 $packages
+        [ -d cp311 ] || wheel_for_3_11
+        install_alone cp311/*.whl
+        install hypothesis numpy pytest
+        micromamba run --prefix "$env" python -m pytest -q -p no:cacheprovider -m gstreamer \
+            "$root/tests/interop/test_gstreamer.py"
+    done
+}
+
+wheel_for_3_11() {
+    build
+    mkdir cp311
+    cp dist/*-cp311-*.whl cp311 2>/dev/null ||
+        "$main/python" -m pip --python "$env" wheel -q --no-deps -w cp311 dist/*.tar.gz
+}
+
+# binding.cpp and allocator.cpp, which handle users' pointers, under AddressSanitizer and UBSan.
+check_sanitized() {
+    borrowing_environment
+    install_alone -C install.strip=false -C cmake.build-type=RelWithDebInfo \
+        -C cmake.define.CMAKE_CXX_FLAGS_RELWITHDEBINFO=-O1\ -g1 \
+        -C cmake.define.CMAKE_CXX_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all" "$root"
+    for module in _core auditing._allocator; do
+        grep -q __asan_report_load "$(echo env/lib/*/site-packages/neat_bridge/${module/.//}.*so)"
+    done
+    # Python is built without the sanitizers, so their runtime must be loaded first.
+    # CPython frees little at exit, and its own allocator would hide a use after free.
+    LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+        ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+        run_tests --capture=sys "$root"/tests/pixels/test_{native_formats,native_resample,tap_tables}.py \
+        "$root"/tests/auditing/test_{array_copies,hooks}.py
 }
 
 for way in "$@"; do
-    echo "--- $way"
-    new_environment
+    echo "--- $way, at $SECONDS s"
     "check_$way"
 done

@@ -11,6 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import MissingDependencyError
 
 _INSTALL = {
@@ -34,6 +35,10 @@ def require(name: str) -> Any:
         raise MissingDependencyError(
             f"This needs {package}, which is not installed. Run: {command}", name=package
         ) from None
+    except (ImportError, MemoryError, OSError) as error:
+        if (ours := shortage(error, f"Importing {name}")) is None:
+            raise
+        raise ours from None
 
 
 def private(name: str) -> Any:

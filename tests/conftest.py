@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -37,4 +38,25 @@ def pytest_runtest_setup(item):
             # CI asks for these tests by name, so there they cannot skip.
             if "gstreamer" in item.config.option.markexpr:
                 raise
-            pytest.skip("needs GStreamer and PyGObject")
+            pytest.skip("could not import 'gi' with GStreamer")
+
+
+def fail_for_a_missing_library(report):
+    """CI lists in TESTS_MAY_LACK the libraries that a stage leaves out. No other may be missing."""
+    may_lack = os.environ.get("TESTS_MAY_LACK")
+    is_skip = report.skipped and isinstance(report.longrepr, tuple)
+    missing = is_skip and re.search(r"could not import '(\w+)", report.longrepr[2])
+    if missing and may_lack is not None and missing[1] not in may_lack.split():
+        report.outcome = "failed"
+        report.longrepr = f"{missing[1]} is not installed, and TESTS_MAY_LACK does not list it"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_for_a_missing_library((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_for_a_missing_library((yield))

@@ -15,7 +15,7 @@ PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 def versions(requirements, operator):
     return {
         requirement.name: Version(specifier.version.removesuffix(".*"))
-        for requirement in map(Requirement, requirements)
+        for requirement in (Requirement(text) for text in requirements if isinstance(text, str))
         for specifier in requirement.specifier
         if specifier.operator == operator
     }

@@ -23,6 +23,7 @@ from neat_bridge.conversion import collector
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import SourceError
 
 DEFAULT_MAX_ENTRIES = 1000
@@ -145,7 +146,8 @@ class AuditLog(ConversionTraceCollector):
             # A file's name may hold bytes that are no text.
             Path(path).write_text(markup, "utf-8", "backslashreplace")
         except (OSError, TypeError, ValueError) as error:
-            raise SourceError(f"Cannot write {path!r} ({error}). Give another path.") from None
+            refusal = SourceError(f"Cannot write {path!r} ({error}). Give another path.")
+            raise shortage(error, f"Writing {path!r}") or refusal from None
 
     def _sighted(self, sighting: Sighting) -> None:
         self._pending.append(sighting)

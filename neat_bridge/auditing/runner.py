@@ -15,6 +15,7 @@ from types import ModuleType, TracebackType
 
 from neat_bridge._lazy import private
 from neat_bridge.auditing.frames import AUDITOR, owner
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeValueError, SourceError
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -38,7 +39,8 @@ def run_script(path: str, args: list[str]) -> int:
     try:
         source = loader.get_data(file)
     except OSError as error:
-        raise SourceError(f"{path!r} cannot be read: {error.strerror}. Check the file.") from None
+        refusal = SourceError(f"{path!r} cannot be read: {error.strerror}. Check the file.")
+        raise shortage(error, f"Reading {path!r}") or refusal from None
     _search_first(os.path.dirname(os.path.realpath(file)))
     main = _new_main()
     vars(main).update(__file__=file, __cached__=None, __loader__=loader)

@@ -1,7 +1,7 @@
 """Every code block of the README, CONTRIBUTING.md and the manual works.
 
 The blocks of a page run in order, in one process, in a folder that holds `street.mp4`, `photo.jpg`,
-`examples/`, and stand-ins for the reader's own `detect.py` and packages.
+`examples/`, and stand-ins for the reader's own `detect.py`, `model.onnx` and packages.
 
 | fence | what is done |
 |---|---|
@@ -10,8 +10,8 @@ The blocks of a page run in order, in one process, in a folder that holds `stree
 | c | compiled |
 | text | nothing: it is output |
 
-Any other fence fails. A block under `<!-- test: gstreamer -->` or `<!-- test: models -->` runs with
-that marker's tests, after the page's earlier blocks.
+Any other fence fails. A block under `<!-- test: MARKER -->`, for one of `MARKERS`, runs with that
+marker's tests, after the page's earlier blocks.
 """
 
 import multiprocessing
@@ -27,12 +27,13 @@ import neat_bridge as nb
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
-MARKERS = ("gstreamer", "models")
+MARKERS = ("cuda", "gstreamer", "models")
 
 # Commands that install or build, each with the pattern of the line in `.ci/` that runs it.
 RUN_BY_CI = {
     r"make (demo|test|lint|docs)": r"make (\w+ )*\1\b",
-    r"pip install \"?\.(\[[\w,]+\])?\"?": r"installs\.sh wheel sdist git",
+    r"pip install \"?\.(\[[\w,]+\])?\"?": r"installs\.sh wheel git",
+    r"pip install (--no-deps \.|numpy av onnxruntime)": r"installs\.sh .* no_torch",
     r"csrc/tests/run\.sh": r"bash csrc/tests/run\.sh",
 }
 NOT_RUN = {
@@ -88,6 +89,10 @@ def run_page(page, marker, folder):
     for name in READERS_OWN:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(STAND_IN)
+    if any("model.onnx" in block.code for block in blocks):
+        from support.onnx_model import CHANNEL_MEANS
+
+        (folder / "model.onnx").write_bytes(CHANNEL_MEANS)
     # Each page gets a new process, and all of them share one import of torch.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])

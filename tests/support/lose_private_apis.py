@@ -8,6 +8,7 @@ import tempfile
 import traceback
 import warnings
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,10 @@ def remove(name):
     holder, _, attribute = path.rpartition(".")
     # A build of torch without CUDA has lost some already.
     with suppress(AttributeError):
-        delattr(pkgutil.resolve_name(f"{module}:{holder}"), attribute)
+        found = pkgutil.resolve_name(f"{module}:{holder}")
+        for owner in getattr(found, "__mro__", [found]):
+            if attribute in vars(owner):
+                delattr(owner, attribute)
     try:
         pkgutil.resolve_name(name)
     except AttributeError:
@@ -35,7 +39,7 @@ def use(folder):
     with warnings.catch_warnings(record=True) as caught, nb.audit() as log:
         x = nb.Preprocess(nb.Letterbox(32))(nb.Tensor.from_cv_mat(frame.copy())).to_torch()
         x[0] = x[1].clone()
-    nb.make_cpu_external_storage(frame.ctypes.data, frame.nbytes, frame)
+    ForkingPickler.dumps(nb.Tensor.from_numpy(frame))
     os.chdir(folder)
     Path("job.py").write_text(
         "import sys, threading\nthreading.Timer(0.01, int).start()\nsys.exit(int(sys.argv[1]))"
