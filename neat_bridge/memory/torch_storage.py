@@ -115,6 +115,14 @@ class TorchBuffer(TensorBuffer):
             self._uploads = None
         return storage
 
+    def absorb(self, other: TensorBuffer) -> None:
+        """Take in what another wrapper of the same GPU memory knows of the stream that wrote it."""
+        if not (self.order and isinstance(other, TorchBuffer) and other.order):
+            return
+        if other.order.writer != self.order.writer:
+            other.use()
+            self.use(write=True)
+
     def is_pinned(self) -> bool:
         """Tell whether this is page-locked host memory."""
         return bool((self.holder if self._alias is None else self._alias).is_pinned())
@@ -123,6 +131,9 @@ class TorchBuffer(TensorBuffer):
         """Make later writes wait for the copy from this memory that has just been queued."""
         stream = streams.current(device)
         self._uploads = {**(self._uploads or {}), (device, stream): streams.mark(device, stream)}
+        if self._kind is not StorageKind.CpuOwned:
+            # Another library may have pinned it, and then torch would not keep it for the copy.
+            Lease(self.torch_storage).streams.add((device, stream))
 
     def tensor(self, desc: Description, write: bool = False) -> Any:
         """Return a new torch view. Offset and strides must be whole elements, and not negative."""

@@ -34,6 +34,7 @@ from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.host import ArrayBuffer
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate
+from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import Device, TensorMemory
 from neat_bridge.metadata.formats import PixelFormat, parse_color_space
@@ -253,9 +254,12 @@ def from_planes(fmt: Any, given: Sequence[Any], color_space: Any) -> Placed:
         wrapped = planes.wrap_arrays([numpy_arrays.as_array(p, "from_planes") for p in given])
     else:
         wrapped = [_wrap_plane(plane) for plane in given]
-    return adopt(
-        planes.compose(PixelFormat.parse(fmt), wrapped, color_space), "from_planes", "planes"
-    )
+    frame = planes.compose(PixelFormat.parse(fmt), wrapped, color_space)
+    if isinstance(frame.storage, TorchBuffer):
+        # The planes were wrapped one by one, and only the first one's storage stands for them now.
+        for plane in wrapped[1:]:
+            frame.storage.absorb(plane.storage)
+    return adopt(frame, "from_planes", "planes")
 
 
 def _wrap_plane(plane: Any) -> Placed:

@@ -15,6 +15,7 @@ from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import CPU, Device, DeviceType
 from neat_bridge.metadata.dtype import TensorDType, is_swapped
 from neat_bridge.metadata.parsing import as_copy
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.casts import rewrite_step, with_dtype
 from neat_bridge.ops.copying import copy_into, is_pinned, keep_segments, pack, pack_step, upload
 from neat_bridge.ops.steps import Step, Work, result_of, run
@@ -106,6 +107,8 @@ def to(
 def _names_a_device(target: Any) -> bool:
     if isinstance(target, (Device, DeviceType)) or is_instance(target, "torch", "device"):
         return True
+    # Even its repr, in the error below, would read the memory.
+    require_memory(target, "the target")
     if is_swapped(target):
         return False
     for is_device, parse in ((False, TensorDType.parse), (True, Device.parse)):

@@ -82,6 +82,7 @@ SOURCES = {
 DESTINATIONS = {
     "torch.from_dlpack": torch.from_dlpack,
     "jax.dlpack.from_dlpack": jax.dlpack.from_dlpack,
+    "legacy DLPack": lambda tensor: torch.from_dlpack(tensor.__dlpack__()),
     'to_cv_mat("nv12")': lambda tensor: tensor.to_cv_mat("nv12"),
     "pickle protocol 5": out_of_band,
 }

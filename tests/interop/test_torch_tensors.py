@@ -99,7 +99,8 @@ def test_a_tensor_that_outgrew_its_storage_is_refused_and_can_be_mended(form, si
     original.untyped_storage().resize_(size)
     assert torch_tensors.host_array(original) is None
     uses = [nb.Tensor.from_torch, nb.Tensor.from_dlpack, lambda t: require_memory([(1, t)], "it")]
-    for use in (*uses, lambda t: nb.Tensor.from_planes("nv12", t, t)):
+    uses += [lambda t: nb.Tensor.from_planes("nv12", t, t), nb.Tensor.from_numpy(noise(1)).to]
+    for use in uses:
         with pytest.raises(nb.ExchangeError, match="shrunk"):
             use(original)
     original.untyped_storage().resize_(4 * 72)

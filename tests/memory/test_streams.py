@@ -112,6 +112,21 @@ def test_a_write_waits_for_another_streams_read(slow):
     assert values(rehearsed(test)) == {2}
 
 
+def test_planes_of_one_allocation_may_be_written_on_different_streams(slow, other):
+    def test(value):
+        rows = filled(value).view(96, 192)
+        rows[64:] = 99
+        luma = nb.Tensor.from_torch(rows[:64])
+        torch.cuda.synchronize()
+        with delayed(slow):
+            chroma = nb.Tensor.from_torch(rows[64:].fill_(value))
+        frame = nb.Tensor.from_planes("nv12", luma, chroma)
+        with torch.cuda.stream(other):
+            return frame.copy_payload_bytes()
+
+    assert values(rehearsed(test)) == {2}
+
+
 def test_a_writable_twin_shares_the_order_of_a_read_only_tensor(slow, other):
     def test(value):
         memory = filled(99)
