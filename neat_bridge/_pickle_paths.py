@@ -18,6 +18,7 @@ MOVED = {
     "neat_bridge.model.limits": "neat_bridge",
     "neat_bridge.model.meta": "neat_bridge",
     "neat_bridge.model.semantic": "neat_bridge",
+    "neat_bridge.operands.kernel": "neat_bridge.operands",
     "neat_bridge.ops.mats": "neat_bridge",
     "neat_bridge.planner.adapting": "neat_bridge",
     "neat_bridge.preprocess.pipeline": "neat_bridge",

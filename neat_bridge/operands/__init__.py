@@ -9,8 +9,7 @@ from neat_bridge.operands.components import (
     encode_component,
     tensor_component_index_max_count,
 )
-from neat_bridge.operands.kernel import Kernel
-from neat_bridge.operands.protocol import Protocol
+from neat_bridge.operands.protocol import Kernel, Protocol
 from neat_bridge.operands.structured import StructuredType
 from neat_bridge.operands.tensor_operand import TensorComponentOperand, TensorInfo, TensorOperand
 from neat_bridge.operands.tiles import TensorSamplerAddressMode, TensorTileSampler

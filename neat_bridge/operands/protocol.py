@@ -1,4 +1,4 @@
-"""`Protocol`: the interface of a kernel, written once for both C and Python."""
+"""`Protocol`, the interface of a kernel in both C and Python, and the `Kernel` that it binds."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.metadata.parsing import as_instance, check_version, settle
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument, Setting
-from neat_bridge.operands.kernel import Kernel
+from neat_bridge.operands.calls import CheckedFunction
 from neat_bridge.operands.names import c_identifier
 from neat_bridge.operands.structured import StructuredType
 
@@ -82,6 +82,45 @@ class Protocol:
         check_version(state.get("version"), _PICKLE_VERSION, "pickled Protocol")
         arguments = [_restored(*fields) for fields in state["arguments"]]
         vars(self).update(vars(Protocol(state["name"], arguments, state["settings"])))
+
+
+class Kernel(CheckedFunction):
+    """What `Protocol.bind` returns. Call it with the protocol's arguments, by position or by name.
+
+    A pointer or a tensor is a `Tensor`, an ndarray, a torch tensor or a `TensorOperand`; a scalar
+    is a number; and scratch memory is its number of elements. The GIL is released while the kernel
+    runs, and several threads may call it at once.
+
+    A pickle holds the protocol and the library's path, and binds them again when it is loaded. A
+    kernel that was bound to a `ctypes.CDLL` cannot be pickled.
+
+    Attributes:
+        protocol: Its interface.
+        settings: The value that the library gives each setting, by name.
+    """
+
+    def __init__(self, protocol: Protocol, library: Any) -> None:
+        super().__init__(protocol.name, protocol.arguments, protocol.settings, library)
+        self.protocol = protocol
+        self._path = None if self._library is library else self._library._name
+
+    def __copy__(self) -> Kernel:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Kernel:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._path is None:
+            raise BridgeTypeError(
+                f"{self!r} was bound to a ctypes.CDLL, which cannot be pickled. Give bind() the "
+                "library's path instead."
+            )
+        return {"version": _PICKLE_VERSION, "protocol": self.protocol, "library": self._path}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.get("version"), _PICKLE_VERSION, "pickled Kernel")
+        Kernel.__init__(self, state["protocol"], state["library"])
 
 
 def _stored(argument: Argument) -> tuple[Any, ...]:

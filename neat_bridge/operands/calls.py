@@ -1,20 +1,20 @@
-"""`Kernel`: a compiled function behind the checks of its protocol."""
+"""Call a compiled function, with every argument checked first."""
 
 from __future__ import annotations
 
 import ctypes
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from neat_bridge.conversion.gate import approve, pass_view
 from neat_bridge.conversion.scopes import SCOPE
 from neat_bridge.errors import BridgeError, BridgeTypeError, BridgeValueError
 from neat_bridge.memory.overlap import overlaps
 from neat_bridge.memory.placed import Placed
-from neat_bridge.metadata.parsing import check_version
 from neat_bridge.operands import declaration
+from neat_bridge.operands.arguments import Argument, Setting
 from neat_bridge.operands.components import TensorComponentBitmask, decode_component, value_of
 from neat_bridge.operands.library import address_in, check_signature, load
 from neat_bridge.operands.parameters import (
@@ -30,40 +30,21 @@ from neat_bridge.operands.wrapping import same_elements
 from neat_bridge.ops.steps import Step, result_of, run
 from neat_bridge.tensor import Tensor
 
-if TYPE_CHECKING:
-    from neat_bridge.operands.protocol import Protocol
-
-_PICKLE_VERSION = 1
 _LENGTHS = (TensorComponentBitmask.Dimension, TensorComponentBitmask.FoldedDimensions)
 
 
-class Kernel:
-    """What `Protocol.bind` returns. Call it with the protocol's arguments, by position or by name.
+class CheckedFunction:
+    """A function of a shared library, found and checked against its arguments and settings."""
 
-    A pointer or a tensor is a `Tensor`, an ndarray, a torch tensor or a `TensorOperand`; a scalar
-    is a number; and scratch memory is its number of elements. The GIL is released while the kernel
-    runs, and several threads may call it at once.
-
-    A pickle holds the protocol and the library's path, and binds them again when it is loaded. A
-    kernel that was bound to a `ctypes.CDLL` cannot be pickled.
-
-    Attributes:
-        protocol: Its interface.
-        settings: The value that the library gives each setting, by name.
-    """
-
-    def __init__(self, protocol: Protocol, library: Any) -> None:
-        self._bind(protocol, library)
-
-    def _bind(self, protocol: Protocol, library: Any) -> None:
-        name, arguments = protocol.name, protocol.arguments
-        self.protocol = protocol
+    def __init__(
+        self, name: str, arguments: Sequence[Argument], settings: Sequence[Setting], library: Any
+    ) -> None:
+        self._name = name
         self._library = load(library)
-        self._path = None if self._library is library else self._library._name
         address = address_in(self._library, name, f"void {name}(...)")
         check_signature(self._library, name, arguments)
         self.settings: Mapping[str, int] = MappingProxyType(
-            {s.name: self._constant(declaration.setting_symbol(name, s)) for s in protocol.settings}
+            {s.name: self._constant(declaration.setting_symbol(name, s)) for s in settings}
         )
         parameters = [parameter_for(argument) for argument in arguments]
         # A CFUNCTYPE releases the GIL however the library was loaded.
@@ -101,25 +82,7 @@ class Kernel:
         self._function(*[item[0] for item in passed])
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.protocol.name}({', '.join(self._names)}) in {self._library._name}>"
-
-    def __copy__(self) -> Kernel:
-        return self
-
-    def __deepcopy__(self, memo: Any) -> Kernel:
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._path is None:
-            raise BridgeTypeError(
-                f"{self!r} was bound to a ctypes.CDLL, which cannot be pickled. Give bind() the "
-                "library's path instead."
-            )
-        return {"version": _PICKLE_VERSION, "protocol": self.protocol, "library": self._path}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        check_version(state.get("version"), _PICKLE_VERSION, "pickled Kernel")
-        self._bind(state["protocol"], state["library"])
+        return f"<Kernel {self._name}({', '.join(self._names)}) in {self._library._name}>"
 
     def _constant(self, symbol: str) -> int:
         address = address_in(self._library, symbol, f"const int64_t {symbol} = ...")
@@ -129,7 +92,7 @@ class Kernel:
         rest = self._names[len(values) :]
         if len(values) + len(named) != len(self._names) or named.keys() != set(rest):
             raise BridgeTypeError(
-                f"{self.protocol.name} was given {len(values)} arguments by position and "
+                f"{self._name} was given {len(values)} arguments by position and "
                 f"{list(named)} by name. Pass each of {self._names} once."
             )
         return (*values, *(named[name] for name in rest))
@@ -153,7 +116,7 @@ class Kernel:
             self._adapt(values, passed, windows)
         elif SCOPE.get().collectors and self._memory:
             source = "; ".join(str(memory_of(values[index]).desc) for index in self._memory)
-            pass_view(self.protocol.name, source, "C kernel")
+            pass_view(self._name, source, "C kernel")
         return passed
 
     def _adapt(self, values: tuple[Any, ...], passed: list[Passed], windows: Windows) -> None:
@@ -163,7 +126,7 @@ class Kernel:
         try:
             for index, parameter in self._memory.items():
                 if passed[index][0] is None:
-                    operation = f"{self.protocol.name}.{self._names[index]}"
+                    operation = f"{self._name}.{self._names[index]}"
                     steps = parameter.steps(given[index])
                     plans[index] = [step._replace(operation=operation) for step in steps]
                     for step in plans[index]:
@@ -202,4 +165,4 @@ class Kernel:
         return numbers.pop()
 
     def _blame(self, error: BridgeError, index: int) -> None:
-        error.args = (f"Argument {self._names[index]!r} of {self.protocol.name}: {error}",)
+        error.args = (f"Argument {self._names[index]!r} of {self._name}: {error}",)
