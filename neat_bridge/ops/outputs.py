@@ -37,11 +37,14 @@ def checked_out(out: Placed, target: Description, inputs: Iterable[Placed]) -> P
         raise BridgeValueError(
             f"out is {desc}, but the result is {target}. Pass that shape, dtype and device."
         )
-    if not desc.is_contiguous() and overlaps_itself(desc.shape, desc.strides, desc.dtype.itemsize):
-        raise BridgeValueError(
-            f"out has the strides {desc.strides}, so its elements share memory. "
-            "Pass a real array, not a broadcast or expanded one."
-        )
-    if any(overlaps(out, source) for source in inputs):
-        raise BridgeValueError("out overlaps an input. Pass separate memory.")
-    return out.viewed(target._replace(strides=desc.strides, offset=desc.offset))
+    if (desc.strides, desc.offset) != (target.strides, target.offset):
+        if overlaps_itself(desc.shape, desc.strides, desc.dtype.itemsize):
+            raise BridgeValueError(
+                f"out has the strides {desc.strides}, so its elements share memory. "
+                "Pass a real array, not a broadcast or expanded one."
+            )
+        target = target._replace(strides=desc.strides, offset=desc.offset)
+    for source in inputs:
+        if overlaps(out, source):
+            raise BridgeValueError("out overlaps an input. Pass separate memory.")
+    return out.viewed(target)
