@@ -34,6 +34,7 @@ from neat_bridge.errors import (
     ReadOnlyError,
     SourceError,
 )
+from neat_bridge.interop import torch_compile as _torch_compile
 from neat_bridge.memory.devices import DeviceBackend, bind_device
 from neat_bridge.memory.host import make_cpu_external_storage, make_cpu_owned_storage
 from neat_bridge.memory.mapping import MapMode, Mapping
@@ -186,4 +187,5 @@ __all__ = [
 ]
 
 _collate.register()
+_torch_compile.register()
 _pickle_paths.install(__name__, operands.__name__, transforms.__name__)

@@ -17,6 +17,7 @@ from neat_bridge.metadata.parsing import (
     as_ints,
     check_version,
 )
+from neat_bridge.metadata.torch_memory import require_memory
 
 _VERSION = 1
 _BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -203,6 +204,7 @@ _FIELD_PARSERS = [(each.name, _PARSERS[str(each.type)]) for each in fields(Prepr
 
 def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
     """Return the array library, and `value` in floats that can count a large frame's pixels."""
+    require_memory(value, name)
     for part in value if isinstance(value, (list, tuple)) else (value,):
         _require_decoded(part, name)
     if (

@@ -247,6 +247,11 @@ class Semantic:
             batch = tuple(as_instance(m, PreprocessRuntimeMeta, "A batch's meta") for m in items)
             settle(self, preprocess_batch=batch)
 
+    def _has_meta(self) -> bool:
+        """Tell whether there is a meta or a batch of them, without building any."""
+        values = vars(self)
+        return bool(values.get("preprocess", True) or values.get("preprocess_batch", True))
+
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument
@@ -27,7 +28,7 @@ def load(library: Any) -> ctypes.CDLL:
         # The loader looks for a bare file name everywhere but in the current folder.
         return _load_file(os.path.abspath(path)) if os.path.exists(path) else ctypes.CDLL(path)
     except (OSError, ValueError) as error:
-        raise SourceError(
+        raise shortage(error, f"Loading {path!r}") or SourceError(
             f"{path!r} cannot be loaded ({error}). Build it with cc -shared -fPIC."
         ) from None
 

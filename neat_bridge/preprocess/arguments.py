@@ -14,6 +14,7 @@ from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.metadata.limits import check_limit
 from neat_bridge.metadata.parsing import as_finite, as_int, as_ints
+from neat_bridge.metadata.torch_memory import require_memory
 
 # (x1, y1, x2, y2) in whole pixels.
 Box = tuple[int, int, int, int]
@@ -28,6 +29,7 @@ def as_side(value: Any, name: str) -> int:
 
 def as_size(value: Any, name: str) -> tuple[int, int]:
     """Return (height, width) from that pair or from one int."""
+    require_memory(value, name)
     sides = _listed(value)
     if len(sides) not in (1, 2):
         raise BridgeValueError(f"{name} is {value!r}. Pass (height, width), or one int.")
@@ -36,6 +38,7 @@ def as_size(value: Any, name: str) -> tuple[int, int]:
 
 def as_per_channel(value: Any, name: str) -> tuple[float, ...]:
     """Return one finite number, or three."""
+    require_memory(value, name)
     items = _listed(value.reshape(-1) if _is_array(value) else value)
     if len(items) not in (1, 3):
         raise BridgeValueError(f"{name} is {value!r}. Pass one number, or one per channel.")
@@ -44,6 +47,7 @@ def as_per_channel(value: Any, name: str) -> tuple[float, ...]:
 
 def as_flag(value: Any, name: str) -> bool:
     """Return a boolean. Strings and None are refused, since "false" would count as true."""
+    require_memory(value, name)
     if isinstance(value, numbers.Integral) or getattr(value, "shape", None) in ((), (1,)):
         return bool(value)
     raise BridgeTypeError(f"{name} is {value!r}. Pass True or False.")
@@ -76,6 +80,7 @@ def as_roi(value: Any, height: int, width: int) -> Box:
 
 def as_boxes(value: Any, height: int, width: int) -> list[Box]:
     """Return a detector's (n, 4 or more) boxes, rounded outward and clipped. Some may be empty."""
+    require_memory(value, "boxes")
     try:
         rows = value.tolist() if hasattr(value, "tolist") else np.asarray(value).tolist()
         corners = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in _listed(rows)]
@@ -100,6 +105,7 @@ def one_each(values: Any, count: int, name: str, default: Any) -> Sequence[Any]:
     """Return one of `values` per frame of a batch."""
     if values is None:
         return [default] * count
+    require_memory(values, name)
     # An endless iterator, such as itertools.repeat(True), gives as many as are needed.
     items = list(islice(values, count)) if isinstance(values, Iterator) else _listed(values)
     if len(items) != count:

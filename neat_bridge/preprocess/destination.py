@@ -16,6 +16,7 @@ from neat_bridge.metadata.description import Description
 from neat_bridge.ops.outputs import checked_out, wrap_out
 from neat_bridge.preprocess.sources.frame import Frame
 from neat_bridge.tensor import Tensor
+from neat_bridge.tensor.overwrites import overwritten
 
 
 def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple[Placed, Any]:
@@ -31,12 +32,14 @@ def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple
     return result, array
 
 
-def mark_written(out: Any) -> None:
-    """Tell autograd that a torch `out` has changed, as torch's own in-place operations do.
+def mark_written(out: Any, result: Placed) -> None:
+    """Replace a Tensor's meta, or tell autograd of a torch tensor's change, as `copy_` would.
 
     A backward pass that still needs the earlier frame then raises, instead of using this one.
     """
-    if type(out) is not np.ndarray and is_instance(out, "torch", "Tensor"):
+    if isinstance(out, Tensor):
+        overwritten(out, result)
+    elif type(out) is not np.ndarray and is_instance(out, "torch", "Tensor"):
         torch.autograd.graph.increment_version(out)
 
 

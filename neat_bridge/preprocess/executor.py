@@ -67,7 +67,7 @@ def run(
     if steps:
         result = stepwise.run(result, steps)
     if out is not None:
-        mark_written(out)
+        mark_written(out, result)
     return result
 
 

@@ -19,6 +19,7 @@ from neat_bridge.metadata.dtype import TensorDType, element_type
 from neat_bridge.metadata.labels import describe
 from neat_bridge.metadata.layout import UNLABELLED, H, W
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.preprocess.arguments import as_choice
 from neat_bridge.tensor import Tensor
@@ -53,6 +54,7 @@ def mask_to_original(
         mask = _bare(mask._placed)
     elif isinstance(mask, np.ndarray):
         mask = as_array(mask, "mask_to_original")
+    require_memory(mask, "mask")
     in_torch = is_instance(mask, "torch", "Tensor")
     dtype = _check(mask, meta, in_torch)
     linear, fill = _is_linear(interpolation, dtype), _as_fill(fill, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
@@ -32,6 +33,7 @@ from neat_bridge.tensor import Tensor
 
 _VERSION = 1
 _NO_RESIZE = Resize()
+_MODE_I = (PixelFormat.GRAY8, TensorDType.Int32)
 _ANY_FORM = Form(1, 1, PixelFormat.RGB, TensorDType.UInt8, CPU)
 
 
@@ -200,6 +202,16 @@ def _stamped(target: Description, source: Description) -> Description:
 
 @cached_within_limits(CACHED_PLANS)
 def _planned(settings: Settings, form: Form, roi: Box | None, flip: bool) -> Pass:
+    if (
+        form[2:4] == _MODE_I
+        and settings.scale is None
+        and (settings.dtype.is_float or settings.quant)
+    ):
+        warnings.warn(
+            "Grey int32 pixels, as in PIL's mode 'I', have no fixed range, so they are not scaled. "
+            "Pass scale=1 to keep that, or scale=1 / 65535 for 16-bit data.",
+            stacklevel=3,
+        )
     plan = Plan(form, settings, roi)
     (settings.resize or _NO_RESIZE)._apply(plan)
     # Unlike `Plan.flip`, this leaves the padding where it is.

@@ -16,6 +16,7 @@ from neat_bridge.metadata.meta import PreprocessRuntimeMeta
 from neat_bridge.metadata.semantic import Semantic, TensorRouteMeta
 from neat_bridge.metadata.validation import validate
 from neat_bridge.ops import display, payload, transfers
+from neat_bridge.tensor.overwrites import link
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -36,7 +37,13 @@ class Properties:
         return tensor
 
     def _derived(self, placed: Placed) -> Self:
-        return self if placed is self._placed else self._of(placed)
+        own = self._placed
+        if placed is own:
+            return self
+        tensor = self._of(placed)
+        if placed.storage is own.storage and own.desc.semantic._has_meta():
+            link(self, tensor)
+        return tensor
 
     @property
     def storage(self) -> TensorBuffer:

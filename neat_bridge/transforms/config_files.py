@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.arguments import as_per_channel, as_side
@@ -29,7 +30,7 @@ def read_json(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
     except (OSError, ValueError) as error:
-        raise SourceError(
+        raise shortage(error, f"Reading {str(path)!r}") or SourceError(
             f"Cannot read {str(path)!r} ({getattr(error, 'strerror', None) or error}). Pass a "
             "local file or folder: nothing is downloaded. huggingface_hub.snapshot_download "
             "gives one."

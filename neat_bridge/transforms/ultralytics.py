@@ -13,7 +13,7 @@ from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.preprocess.plan import BLACK
 from neat_bridge.preprocess.resize_rules import Letterbox
-from neat_bridge.transforms.inputs import array_stack, labelled_stack, open_picture
+from neat_bridge.transforms.inputs import array_stack, labelled_stack, open_picture, plain_array
 from neat_bridge.transforms.normalisation import cast
 from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.single_pass import SinglePass
@@ -67,14 +67,15 @@ class Yolo(SinglePass):
                 "A bare torch tensor does not say its channel order. Pass a BGR array, or "
                 "nb.Tensor.from_torch(x, layout='chw', fmt='rgb')."
             )
-        if not isinstance(image, np.ndarray):
+        image = plain_array(image)
+        if not (isinstance(image, np.ndarray) or is_instance(image, "torch", "Tensor")):
             return open_picture(labelled_stack(image), Kind.TENSOR, False, self._threads)
         stack = array_stack(image, _OPENCV_FORMATS, False) if image.ndim in (2, 3, 4) else None
         if stack is None:
             raise BridgeValueError(
-                f"The array has the shape {image.shape}. Pass a frame as OpenCV gives it, "
+                f"The array has the shape {tuple(image.shape)}. Pass a frame as OpenCV gives it, "
                 "(height, width, 3) in BGR order, or a batch of them."
             )
         # Ultralytics divides an array of floats by 255 too.
-        scale = 1.0 if image.dtype.kind == "f" else None
+        scale = 1.0 if stack[0][0].form.dtype.is_float else None
         return open_picture(stack, Kind.TENSOR, False, self._threads, scale)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.interop import pyav
-from neat_bridge.interop.numpy_arrays import FAILED_READ
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import N
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.images import frames_of
-from neat_bridge.preprocess.sources import numpy_arrays, pillow, tensors, torch_tensors
+from neat_bridge.preprocess.sources import dlpack, numpy_arrays, pillow, tensors, torch_tensors
 from neat_bridge.preprocess.sources.frame import Frame
 from neat_bridge.preprocess.sources.tensors import describe_placed
 from neat_bridge.tensor import Tensor
@@ -35,19 +34,6 @@ class Source(NamedTuple):
     labelled: bool = False
 
 
-def _refuse(value: Any, fmt: PixelFormat | None) -> NoReturn:
-    if value is None:
-        remedy = FAILED_READ
-    elif isinstance(value, (str, os.PathLike)):
-        remedy = f"Read the file first, as in PIL.Image.open({os.fspath(value)!r})."
-    elif isinstance(value, (list, tuple)):
-        remedy = "Several frames go to batch()."
-    else:
-        remedy = "Pass a Tensor, a PIL image, a PyAV frame, or an array with fmt=."
-    given = "None" if value is None else f"a {type(value).__name__}"
-    raise BridgeTypeError(f"Preprocess takes a frame, and was given {given}. {remedy}")
-
-
 # A frame goes to the first row that it is an instance of.
 SOURCES = [
     Source("neat_bridge.Tensor", tensors.describe, labelled=True),
@@ -55,7 +41,7 @@ SOURCES = [
     Source("PIL.Image.Image", pillow.describe),
     Source("av.VideoFrame", lambda frame, _: describe_placed(pyav.wrap(frame)), labelled=True),
     Source("torch.Tensor", torch_tensors.describe),
-    Source("builtins.object", _refuse),
+    Source("builtins.object", dlpack.describe),
 ]
 
 
@@ -87,6 +73,8 @@ def describe_frames(frames: Any, fmt: PixelFormat | None = None) -> list[Frame]:
     scalar = getattr(frames, "ndim", 1) == 0
     if scalar or isinstance(frames, (str, bytes)) or not isinstance(frames, Iterable):
         raise BridgeTypeError(f"batch was given a {type(frames).__name__}. Pass a list of frames.")
+    if not isinstance(frames, (list, tuple)):
+        require_memory(frames, "the batch")
     found: list[Frame] = []
     pages: dict[int, tuple[Any, int]] = {}
     for frame in frames:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from neat_bridge.errors import BridgeValueError, LimitError
+from neat_bridge.interop import arrays
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import DeviceType
@@ -41,6 +42,11 @@ def describe_placed(placed: Placed, fmt: PixelFormat | None = None) -> Frame:
     if desc.axes == _HWC and desc.shape[2] != 2 and desc.dtype.in_numpy:
         return Frame(form, desc, placed, Image(form.fmt, (placed.array(),)))
     return Frame(form, desc, placed, image_of(placed) if form.dtype is _UINT8 else None)
+
+
+def describe_bare(placed: Placed, fmt: PixelFormat) -> Frame:
+    """Describe another library's array that NumPy cannot view, such as one on a GPU."""
+    return describe_placed(arrays.as_mat(placed, fmt) if fmt.traits.planes else placed, fmt)
 
 
 def _in_format(desc: Description, fmt: PixelFormat) -> Description:

@@ -12,6 +12,7 @@ from neat_bridge.errors import BridgeValueError
 from neat_bridge.interop import pillow, torch_tensors
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import PixelFormat
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.plan import BLACK
 from neat_bridge.preprocess.resize_rules import shortest_edge_size
 from neat_bridge.preprocess.settings import Settings
@@ -26,6 +27,7 @@ from neat_bridge.transforms.inputs import (
     array_stack,
     labelled_stack,
     open_picture,
+    plain_array,
 )
 from neat_bridge.transforms.normalisation import cast, eight_bit, normalised
 from neat_bridge.transforms.picture import Kind, Picture
@@ -113,7 +115,7 @@ class Processor(SinglePass):
         return normalised(cast(settings, TensorDType.Float32, self._divisor), self._mean, self._std)
 
     def _open(self, image: Any) -> Picture:
-        scale = None
+        image, scale = plain_array(image), None
         if isinstance(image, np.ndarray) or is_instance(image, "torch", "Tensor"):
             # An array's numbers are 8-bit values whatever their type, as in transformers.
             stack, scale = self._read_array(image), 1.0
@@ -136,6 +138,7 @@ class Processor(SinglePass):
         return describe_as_rgb(image, _on_white, ConversionKind.Convert)
 
     def _read_array(self, array: Any) -> Stack:
+        require_memory(array, "the image")
         if array.ndim == 2:
             array, first = array[None], True
         elif array.ndim in (3, 4) and "input_data_format" in self._settings:

@@ -10,6 +10,7 @@ import numpy as np
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.meta import PreprocessRuntimeMeta as Meta
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.plan import Pass
 from neat_bridge.transforms.normalisation import in_turn
 from neat_bridge.transforms.picture import Picture
@@ -30,6 +31,7 @@ class Tracking(Walk):
         return super().finish(picture, source)
 
     def run(self, step: Step, value: Any) -> Any:
+        require_memory(value, "the image")
         blank = blank_picture(*_size_of(value))
         if not isinstance(step, Moving) or isinstance(value, np.ndarray):
             result = step.original(value)

@@ -12,6 +12,7 @@ from typing import Any
 from neat_bridge._lazy import require
 from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.sources import describe_frame, source_of
 from neat_bridge.transforms import outputs
 from neat_bridge.transforms.inputs import labelled_stack, open_picture
@@ -119,6 +120,7 @@ class Pipeline:
         pytree = sys.modules["torch.utils._pytree"]
         parts, structure = pytree.tree_flatten(sample)
         kind = Kind.PIL if self._kind is Kind.PIL else Kind.TV_IMAGE
+        require_memory(parts, "a part of the sample")
         pictures = {
             at: self._open(part, kind)
             for at, part in enumerate(parts)

@@ -10,6 +10,7 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance
 from neat_bridge.interop.torch_tensors import host_array
+from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.sources import describe_frame
 from neat_bridge.transforms.inputs import GREY, RGB, array_stack, open_picture
 from neat_bridge.transforms.outputs import as_kind, render
@@ -81,4 +82,5 @@ class Walk:
 
     def run(self, step: Step, value: Any) -> Any:
         """Run a step that joins no pass."""
+        require_memory(value, "the image")
         return step.original(value)
