@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -248,14 +249,18 @@ def uploads(bgr: list[np.ndarray], nv12: list[np.ndarray]) -> Iterator[list[str]
 
 def first_calls() -> Table:
     """Time a new process's first call."""
-    rows = []
+    # NVRTC would find the kernel in the driver's cache on disk.
+    rows, cold = [], {**os.environ, "CUDA_CACHE_DISABLE": "1"}
     for rule in ("Letterbox(640)", "CenterCrop(224, 256, antialias=True)"):
         command = [sys.executable, "-W", "error:neat_bridge", "-c", FIRST_CALL % rule]
-        seconds = statistics.median(float(subprocess.check_output(command)) for _ in range(3))
+        seconds = statistics.median(
+            float(subprocess.check_output(command, env=cold)) for _ in range(3)
+        )
         rows.append([f"`{rule}`", f"{seconds:.2f}", "under 1"])
     method = (
         "From making the `Preprocess` until its first result is ready, in a new process that has "
-        "started CUDA. It includes loading NVRTC, compiling and the self-check. Median of 3."
+        "started CUDA. It includes loading NVRTC, compiling with the driver's cache off, and the "
+        "self-check. Median of 3."
     )
     return Table("The first call on a GPU", method, ["resize", "seconds", "target"], rows)
 

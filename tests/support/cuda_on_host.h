@@ -1,4 +1,5 @@
 // The names that neat_bridge/pixels/cuda/kernel.cu defines for a GPU, for a host compiler.
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -10,13 +11,20 @@
 
 #include "arguments.h"
 
-// Each step runs to its end before the next begins, so a barrier has nothing left to do.
+inline thread_local bool needs_barrier, backwards;
+
+// Each step runs to its end before the next begins, as only a barrier would ensure on a GPU. The
+// order of the threads alternates, so that one that reads another's work in the same step goes
+// wrong.
 template <class Step>
 void each_thread(Step step) {
-    for (int thread = neat::cuda::kThreads - 1; thread >= 0; --thread) step(thread);
+    constexpr int last = neat::cuda::kThreads - 1;
+    assert(!needs_barrier);
+    needs_barrier = true;
+    for (int thread = 0; thread <= last; ++thread) step(backwards ? last - thread : thread);
 }
 
-inline void barrier() {}
+inline void barrier() { needs_barrier = false; }
 
 template <class T>
 T read_only(const T* at) {
@@ -44,7 +52,10 @@ void run_grid(unsigned tiles, unsigned jobs, const char* argument, size_t size) 
     Launch<V> launch = {};
     memcpy(&launch, argument, size);
     for (unsigned job = 0; job < jobs; ++job)
-        for (unsigned tile = 0; tile < tiles; ++tile) resample_tile(launch, job, tile);
+        for (unsigned tile = 0; tile < tiles; ++tile) {
+            needs_barrier = false, backwards = !backwards;
+            resample_tile(launch, job, tile);
+        }
 }
 
 }  // namespace neat::cuda

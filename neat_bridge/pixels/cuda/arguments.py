@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,6 +157,7 @@ def pack(jobs: Sequence[Job]) -> dict[tuple[Any, ...], list[bytes]]:
     return groups
 
 
+@cache
 def _encoding(fmt: PixelFormat, space: str) -> bytes:
     traits = fmt.traits
     if traits.subsampling is None:
