@@ -10,7 +10,6 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
 from neat_bridge.ops.outputs import checked_out, wrap_out
@@ -25,7 +24,7 @@ def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple
     plain = placed.on_host and not (placed.desc.planes or placed.storage.map_fn)
     array = placed.array(write=True) if plain else None
     near = [frame.memory for frame in frames if _may_overlap(array, frame)]
-    inputs = [each if isinstance(each, Placed) else numpy_arrays.wrap(each) for each in near]
+    inputs = [each if isinstance(each, Placed) else wrap_out(each) for each in near]
     result = checked_out(placed, target, inputs)
     if target.semantic.tess and not result.desc.is_contiguous():
         raise BridgeValueError(f"out is {placed.desc}, and tiles have no gaps. Pass a packed one.")
@@ -47,4 +46,5 @@ def _may_overlap(array: Any, frame: Frame) -> bool:
     """Rule out, by their bounds alone, the frames that need not be wrapped for the exact test."""
     if array is None or frame.image is None:
         return frame.memory is not None
-    return any(map(np.may_share_memory, frame.image.planes, repeat(array)))
+    on_host = isinstance(frame.image.planes[0], np.ndarray)
+    return on_host and any(map(np.may_share_memory, frame.image.planes, repeat(array)))

@@ -11,13 +11,16 @@ from typing import Any
 from neat_bridge.conversion import gate
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.conversion.scopes import DEFAULT_SCOPE, SCOPE
+from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.placed import Placed, allocate, allocate_view
 from neat_bridge.metadata.description import Description
+from neat_bridge.metadata.device import CPU, DeviceType
 from neat_bridge.metadata.layout import TensorLayout
 from neat_bridge.ops import steps as stepwise
 from neat_bridge.ops.steps import Step
 from neat_bridge.pixels import backends
 from neat_bridge.pixels.specs import Image, Job, Levels
+from neat_bridge.preprocess import uploads
 from neat_bridge.preprocess.destination import destination, mark_written
 from neat_bridge.preprocess.output_steps import route, staging
 from neat_bridge.preprocess.plan import Pass
@@ -43,7 +46,12 @@ def run(
     levels = result = pixels = None
     steps: Sequence[Step] = ()
     if settings.device or settings.tess:
-        levels, target, steps = route(settings, passes, target)
+        device = resolve_device(settings.device) if settings.device else target.device
+        to_gpu = target.device == CPU and device.type is DeviceType.CUDA
+        if to_gpu and uploads.is_faster(frames, passes, settings.threads or default_threads()):
+            frames = [uploads.uploaded(frame, device) for frame in frames]
+            target = target._replace(device=device)
+        levels, target, steps = route(settings, passes, target, device)
     if out is not None:
         result, pixels = destination(out, steps[-1].target if steps else target, frames)
     traced = approve(frames, target, steps)

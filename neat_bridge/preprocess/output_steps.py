@@ -8,7 +8,7 @@ from typing import Any
 
 from neat_bridge._lazy import torch
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.memory.devices import is_driven_by_torch, resolve_device
+from neat_bridge.memory.devices import is_driven_by_torch
 from neat_bridge.memory.placed import Placed, allocate, allocate_pinned
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.device import CPU, Device, DeviceType
@@ -25,10 +25,9 @@ from neat_bridge.preprocess.sources.frame import OPERATION
 
 
 def route(
-    settings: Settings, passes: Sequence[Pass], target: Description
+    settings: Settings, passes: Sequence[Pass], target: Description, device: Device
 ) -> tuple[Levels | None, Description, list[Step]]:
     """Return any levels that replace the passes' own, what the passes make, and the steps after."""
-    device = resolve_device(settings.device) if settings.device else target.device
     steps: list[Step] = []
     first, plain = target, None
     if target.device == CPU and is_driven_by_torch(device) and _fits_in_bytes(passes, target):

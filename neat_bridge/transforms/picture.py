@@ -34,7 +34,10 @@ class Picture(Plan):
     Attributes:
         frames: The sources, all of one form. There are none in a dry run.
         batch: The leading axes of the result, which hold the frames.
+        resizes_floats: Whether the original resizes even 8-bit pixels as floats.
     """
+
+    resizes_floats = False
 
     def __init__(
         self,

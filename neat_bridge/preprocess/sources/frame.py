@@ -20,7 +20,7 @@ OPERATION = "Preprocess"
 class Load(NamedTuple):
     """The traced copy that a frame needs if it cannot be read in place."""
 
-    origin: str
+    origin: Description | str
     run: Callable[[], Placed]
     kind: ConversionKind = ConversionKind.Pack
 
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
     Attributes:
         form: What a plan needs to know.
         desc: What the trace shows.
-        memory: What was given, as an ndarray or a `Placed`; None if it cannot be read in place.
+        memory: What was given, as an array or a `Placed`; None if it cannot be read in place.
         image: Its planes, if they are at hand.
         load: Without `memory`, the import to run once the whole call has been approved.
     """

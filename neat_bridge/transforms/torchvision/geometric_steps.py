@@ -84,7 +84,7 @@ class Resizing(Moving):
         rule: Filter | None
         if picture.kind is Kind.PIL:
             rule = PILLOW_FILTERS[interpolation]
-        elif picture.settings.dtype is TensorDType.UInt8:
+        elif picture.settings.dtype is TensorDType.UInt8 and not picture.resizes_floats:
             rule = _UINT8_FILTERS.get((interpolation, self.antialias))
         else:
             rule = _FLOAT_FILTERS.get((interpolation, self.antialias))

@@ -12,6 +12,8 @@ from neat_bridge._lazy import is_instance
 from neat_bridge.interop.torch_tensors import host_array
 from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.sources import describe_frame
+from neat_bridge.preprocess.sources.torch_tensors import is_plain_on_gpu
+from neat_bridge.preprocess.uploads import kernel_runs
 from neat_bridge.transforms.inputs import GREY, RGB, array_stack, open_picture
 from neat_bridge.transforms.outputs import as_kind, render
 from neat_bridge.transforms.picture import Kind, Picture
@@ -46,19 +48,26 @@ class Walk:
         return value if picture is None else self.finish(picture, value)
 
     def open(self, value: Any) -> Picture | None:
-        """Start a pass on what torchvision takes, if it is 8-bit RGB or grey in host memory."""
+        """Start a pass on what torchvision takes, if it is 8-bit RGB or grey."""
         torch, kind, stack = sys.modules["torch"], Kind.TENSOR, None
         if type(value) is getattr(sys.modules.get("torchvision.tv_tensors"), "Image", None):
             value, kind = value.as_subclass(torch.Tensor), Kind.TV_IMAGE
+        on_gpu = False
         if type(value) is torch.Tensor:
-            planes = host_array(value) if value.dtype is torch.uint8 and value.ndim >= 3 else None
-            stack = None if planes is None else array_stack(planes, _BY_CHANNELS, True)
+            if value.dtype is torch.uint8 and value.ndim >= 3:
+                on_gpu = value.is_cuda and is_plain_on_gpu(value) and kernel_runs()
+                planes = value if on_gpu else host_array(value)
+                stack = None if planes is None else array_stack(planes, _BY_CHANNELS, True)
         elif type(value) is np.ndarray:
             if value.dtype == np.uint8 and value.ndim in (2, 3):
                 stack, kind = array_stack(np.atleast_3d(value), _BY_CHANNELS, False), Kind.ARRAY
         elif is_instance(value, "PIL.Image", "Image") and value.mode in ("L", "RGB"):
             stack, kind = None if 0 in value.size else ((describe_frame(value),), ()), Kind.PIL
-        return stack and open_picture(stack, kind, True, self._threads)
+        if stack is None:
+            return None
+        picture = open_picture(stack, kind, True, self._threads)
+        picture.resizes_floats = on_gpu
+        return picture
 
     def join(self, step: Step, picture: Picture) -> bool:
         """Add a step to the pass, if it can be."""
