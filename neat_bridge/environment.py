@@ -1,9 +1,14 @@
-"""What is installed, and which kernel runs."""
+"""What is installed, and which kernels run."""
 
 from __future__ import annotations
 
+import ctypes
+import os
 import platform
+import sys
 
+from neat_bridge.conversion.resources import naming_shortages
+from neat_bridge.pixels import cuda
 from neat_bridge.pixels.backends import kernel_name
 
 __version__ = "0.1.0"
@@ -14,22 +19,62 @@ _OPENCV_WHEELS = (
     "opencv-contrib-python",
     "opencv-contrib-python-headless",
 )
-_LIBRARIES = ("numpy", "torch", "torchvision", *_OPENCV_WHEELS, "av", "pillow", "PyGObject")
+_LIBRARIES = (
+    "numpy",
+    "torch",
+    "torchvision",
+    *_OPENCV_WHEELS,
+    "av",
+    "pillow",
+    "PyGObject",
+    "cuda-bindings",
+)
+_NVIDIA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_AMD_DRIVER = "/dev/kfd"
 
 
 def info() -> dict[str, str]:
-    """Return the versions and the kernel in use, without importing any other library.
+    """Return the versions, and the kernels in use.
+
+    It imports no other library, unless the machine has a GPU driver: then it imports torch, starts
+    CUDA, and tries the kernel on the current GPU.
 
     Returns:
-        `neat_bridge`, `kernel`, `python` and `platform`, then the version of each installed library
-        that this one works with, under its name on PyPI. `kernel` is an instruction set ("scalar",
-        "avx2", "avx512" or "neon"), or "torch" if the C++ kernels were not built.
+        `neat_bridge`, `kernel`, `gpu`, `python` and `platform`, then the version of each installed
+        library that this one works with, under its name on PyPI. `kernel` is an instruction set
+        ("scalar", "avx2", "avx512" or "neon"), or "torch" if the C++ kernels were not built. `gpu`
+        is the name of torch's GPU, or "none". With a GPU, `gpu_backend` is "cuda" for the fused
+        kernel, or "torch" for the PyTorch fallback, and then `gpu_fallback` says why.
     """
+    with naming_shortages("info"):
+        return _facts()
+
+
+def gpu_facts() -> dict[str, str]:
+    """Return the fields of `info` that are about the GPU."""
+    status = cuda.describe() if _has_gpu_driver() else None
+    if status is None:
+        return {"gpu": "none"}
+    why = {"gpu_fallback": status.reason} if status.reason else {}
+    return {"gpu": status.name, "gpu_backend": status.backend, **why}
+
+
+def _has_gpu_driver() -> bool:
+    """Tell, without the seconds that importing torch takes, whether it could see a GPU."""
+    try:
+        ctypes.CDLL(_NVIDIA_DRIVER)
+    except OSError:
+        return os.path.exists(_AMD_DRIVER)
+    return True
+
+
+def _facts() -> dict[str, str]:
     from importlib import metadata  # Slow to import, and nothing else needs it.
 
     facts = {
         "neat_bridge": __version__,
         "kernel": kernel_name(),
+        **gpu_facts(),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
     }

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from neat_bridge._lazy import require
+from neat_bridge.capture import nvdec
 from neat_bridge.capture.reader import Reader, positive
 from neat_bridge.capture.source import Kind, Source
 from neat_bridge.capture.upright import Turn
@@ -17,31 +19,60 @@ from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeError, BridgeValueError, ExchangeError
 from neat_bridge.interop import pyav
+from neat_bridge.memory import streams
 from neat_bridge.memory.placed import Placed
+from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.labels import describe
 from neat_bridge.ops import casts, imports
+from neat_bridge.ops.steps import run
+from neat_bridge.ops.transfers import transfer_steps
 
 
 class AvReader(Reader):
     """Reads the main video stream of whatever FFmpeg opens."""
 
-    def __init__(self, source: Source, timeout: float | None, threads: int, prompt: bool) -> None:
-        """With `prompt`, the decoder holds no frames back for its threads to work on."""
+    def __init__(
+        self,
+        source: Source,
+        timeout: float | None,
+        threads: int,
+        prompt: bool,
+        gpu: Device | None = None,
+        uploads: bool = True,
+    ) -> None:
+        """Open the source.
+
+        With `prompt`, the decoder holds no frames back for its threads to work on. With `gpu`,
+        NVDEC decodes there if it can; `uploads` says whether to move other frames there.
+        """
         super().__init__(source, timeout)
         self._av, self._threads = require("av"), threads
-        self._container = self._open()
+        self._gpu, self._uploads = gpu, uploads
+        self._why_no_nvdec: str | None = None
+        self._warned = False
+        self._container = self._open() if gpu is None else self._open_on(gpu)
         self._stream = stream = self._container.streams.best("video")
         if stream is None or stream.codec_context is None:
             self._release()
             raise source.unopened("it has no video that FFmpeg can decode")
         decoder = stream.codec_context
+        # Each frame thread would take one of NVDEC's 32 surfaces, and gain nothing.
+        prompt = prompt or decoder.is_hwaccel
         decoder.thread_type, decoder.thread_count = "SLICE" if prompt else "AUTO", threads
         self._is_png = decoder.name in ("png", "apng")
         self.fps = positive(stream.average_rate or stream.guessed_rate)
         self.frame_count = self._count()
         self._start = float((stream.start_time or 0) * (stream.time_base or 0))
 
-    def _open(self) -> Any:
+    def _open_on(self, gpu: Device) -> Any:
+        try:
+            with nvdec.accelerator(gpu) as settings:
+                return self._open(hwaccel=settings)
+        except nvdec.Unavailable as reason:
+            self._why_no_nvdec = str(reason)
+        return self._open()
+
+    def _open(self, **options: Any) -> Any:
         target, device = self.source.target, None
         if self.source.kind is Kind.Camera:
             if sys.platform != "linux":
@@ -50,7 +81,7 @@ class AvReader(Reader):
                 )
             target, device = f"/dev/video{target}", "v4l2"
         try:
-            return pyav.open_container(target, format=device, timeout=self.timeout)
+            return pyav.open_container(target, format=device, timeout=self.timeout, **options)
         except self._av.ExitError:
             failure: BridgeError = self.source.stalled(self.timeout)
         except self._av.FFmpegError as error:
@@ -124,13 +155,38 @@ class AvReader(Reader):
         seconds = None if frame.time is None else frame.time - self._start
         desc = turn.apply(wrapped.desc) if any(turn) else wrapped.desc
         upright = wrapped.viewed(desc._replace(timestamp=seconds))
-        return imports.adopt(upright, "Capture", "av.VideoFrame")
+        upright = imports.adopt(upright, "Capture", "av.VideoFrame")
+        if self._gpu is None or not upright.on_host:
+            return upright
+        self._warn_of_cpu(frame)
+        if not self._uploads:
+            return upright
+        return run(upright, transfer_steps(upright.desc, self._gpu, "Capture", non_blocking=True))
+
+    def _warn_of_cpu(self, frame: Any) -> None:
+        if self._warned:
+            return
+        self._warned = True
+        form = f"{frame.width}x{frame.height} {self._stream.codec_context.name}"
+        if pyav.is_on_gpu(frame):
+            problem = f"is converted on the CPU (NVDEC's pixel format for its {form} is not ours)"
+        else:
+            reason = self._why_no_nvdec or f"NVDEC does not take {form} in {frame.format.name}"
+            problem = f"is decoded on the CPU ({reason})"
+        remedy = (
+            ", and each frame is uploaded. Leave out device= and give it to Preprocess, which can "
+            "resize a frame before the upload"
+        )
+        message = f"{self.source.name} {problem}{remedy * self._uploads}."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _release(self) -> None:
         # The decoder's threads end with the last reference to its stream.
         self._stream = None
         with contextlib.suppress(self._av.FFmpegError):
             self._container.close()
+        if self._gpu is not None:
+            streams.release_finished()
 
 
 def _through_swscale(frame: Any, threads: int) -> Placed:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
+from neat_bridge.capture import nvdec
 from neat_bridge.capture.av_reader import AvReader
 from neat_bridge.capture.opencv_reader import OpenCvReader
 from neat_bridge.capture.prefetcher import Prefetcher
@@ -14,6 +15,7 @@ from neat_bridge.capture.reader import Reader
 from neat_bridge.capture.source import Kind, parse_source
 from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.threads import default_threads
 from neat_bridge.tensor import Tensor
@@ -48,11 +50,17 @@ class Capture:
         timeout: Seconds to wait for a stream to open or to give a frame; None waits for ever.
         threads: The decoder's threads. By default the cores available, and two more for a file;
             1 in a DataLoader worker.
+        device: "cuda" decodes with NVDEC, and leaves the planes on that GPU. What NVDEC cannot
+            take is decoded on the CPU and uploaded, with a warning. It needs `backend="av"`.
 
     Raises:
         SourceError: The source cannot be opened, or there is no file descriptor left for it.
             Messages name it with any password hidden.
+        DeviceError: torch does not see the GPU that `device` names.
     """
+
+    # Whether frames that NVDEC cannot decode are moved to the GPU all the same.
+    _uploads = True
 
     def __init__(
         self,
@@ -63,6 +71,7 @@ class Capture:
         *,
         timeout: float | None = 10.0,
         threads: int | None = None,
+        device: Any = None,
     ) -> None:
         self._backend = parse_backend(backend)
         self._prefetch, self._latest = as_int(prefetch, "prefetch", 0), bool(latest)
@@ -73,14 +82,21 @@ class Capture:
         if timeout is not None and (timeout := as_finite(timeout, "timeout")) <= 0:
             raise BridgeValueError(f"timeout is {timeout:g}. Pass seconds above 0, or None.")
         threads = None if threads is None else as_int(threads, "threads", 1)
+        if (on_gpu := nvdec.wants_gpu(device)) and self._backend != "av":
+            raise BridgeValueError(
+                f"device={device!r} needs backend='av': OpenCV's reader decodes on the CPU."
+            )
         with naming_shortages("Opening a Capture"):
-            self._reader = self._open(source, timeout, threads)
+            gpu = nvdec.require_gpu(device) if on_gpu else None
+            self._reader = self._open(source, timeout, threads, gpu)
         self._feed: Reader | Prefetcher = self._reader
         self._process = os.getpid()
         self._closer = weakref.finalize(self, _close, self._feed, self._process)
         self._entered = self._ended = False
 
-    def _open(self, given: Any, timeout: float | None, threads: int | None) -> Reader:
+    def _open(
+        self, given: Any, timeout: float | None, threads: int | None, gpu: Device | None
+    ) -> Reader:
         source = parse_source(given)
         threads = min(threads or decoder_threads(source.kind), _MOST_THREADS)
         if self._backend == "opencv":
@@ -89,7 +105,8 @@ class Capture:
             raise BridgeValueError(
                 "The 'av' back end cannot read a cv2.VideoCapture. Pass its path or URL instead."
             )
-        return AvReader(source, timeout, threads, self._latest or source.kind is Kind.Camera)
+        prompt = self._latest or source.kind is Kind.Camera
+        return AvReader(source, timeout, threads, prompt, gpu, self._uploads)
 
     @property
     def name(self) -> str:

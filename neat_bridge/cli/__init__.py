@@ -18,7 +18,7 @@ from neat_bridge.errors import BridgeError
 _COMMANDS = (
     ("run", run, "preprocess a video, image, camera or stream, beside the usual code"),
     ("audit", audit, "run a script unchanged, and show the lines that copy"),
-    ("info", info, "show the versions, and the kernel in use"),
+    ("info", info, "show the versions, the GPU, and the kernels in use"),
 )
 
 

@@ -1,4 +1,4 @@
-"""`neat-bridge info`: the versions, and the kernel in use."""
+"""`neat-bridge info`: the versions, the GPU, and the kernels in use."""
 
 from __future__ import annotations
 

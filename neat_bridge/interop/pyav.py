@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from neat_bridge._lazy import is_instance, require
+from neat_bridge._lazy import is_instance, require, torch
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, ExchangeError
 from neat_bridge.interop import numpy_arrays, opencv
 from neat_bridge.interop.raw_video import (
@@ -16,10 +16,11 @@ from neat_bridge.interop.raw_video import (
     name_color_space,
     plane_extents,
 )
-from neat_bridge.memory import owner
+from neat_bridge.memory import owner, streams
 from neat_bridge.memory.placed import Placed
 from neat_bridge.memory.scattered import ScatteredBuffer
 from neat_bridge.memory.storage import TensorBuffer
+from neat_bridge.memory.torch_storage import TorchBuffer, borrow
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.formats import PixelFormat, parse_color_space
 from neat_bridge.metadata.strides import is_packed
@@ -92,12 +93,25 @@ def wrap(frame: Any, color_space: Any = None, *, shared: bool = True) -> Placed:
     space = _color_space(frame, raw) if color_space is None else parse_color_space(color_space)
     desc = describe_frame(raw, size, pitches, tuple(-low for low, _ in extents), True, space)
     keepalive = frame, _reference(frame) if shared else None
+    buffer = _gpu_buffer if is_on_gpu(frame) else _PlaneBuffer
     parts: dict[str, TensorBuffer] = {
-        role.label: _PlaneBuffer(frame, plane.buffer_ptr + low, high - low, keepalive)
+        role.label: buffer(frame, plane.buffer_ptr + low, high - low, keepalive)
         for role, plane, (low, high) in zip(raw.roles, planes, extents, strict=True)
     }
     storage = ScatteredBuffer(parts, holder=frame) if len(parts) > 1 else parts.popitem()[1]
-    return Placed(storage, desc._replace(timestamp=frame.time))
+    return Placed(storage, desc._replace(timestamp=frame.time, device=storage.device))
+
+
+def is_on_gpu(frame: Any) -> bool:
+    """Tell whether a frame's planes lie in CUDA memory."""
+    return bool(frame.format.name == "cuda")
+
+
+def _gpu_buffer(frame: Any, address: int, size: int, keepalive: object) -> TorchBuffer:
+    # By address, since PyAV's DLPack leaves out the last chroma sample of an odd side. FFmpeg
+    # writes on the default stream, and takes the memory back as soon as the frame is dropped.
+    index = frame.planes[0].__dlpack_device__()[1]
+    return borrow(address, size, keepalive, read_only=True, index=index, written_on=streams.DEFAULT)
 
 
 def _reference(frame: Any) -> object:
@@ -109,7 +123,7 @@ def _reference(frame: Any) -> object:
         return frame.planes[0].__dlpack__()
     except (AttributeError, BufferError, NotImplementedError, TypeError, ValueError):
         # PyAV 17 has DLPack only for NV12 and P010, and no release has it for a negative pitch.
-        return _filtered(frame, "null")
+        return None if is_on_gpu(frame) else _filtered(frame, "null")
 
 
 def without_icc_profile(frame: Any) -> Any:
@@ -152,13 +166,23 @@ def _format_of(frame: Any) -> RawFormat:
             f"from_av takes an av.VideoFrame, and was given a {type(frame).__name__}. "
             "Pass a frame from container.decode(video=0)."
         )
-    name = frame.format.name
+    name = _format_on_gpu(frame) if is_on_gpu(frame) else frame.format.name
     if name not in FORMATS:
         raise ExchangeError(
             f"PyAV's pixel format {name!r} cannot be wrapped. Convert the frame first, as in "
             "frame.reformat(format='rgb24')."
         )
     return FORMATS[name]
+
+
+def _format_on_gpu(frame: Any) -> str:
+    if hasattr(frame, "sw_format"):
+        return str(frame.sw_format.name)
+    # PyAV 17 tells only through DLPack, which it offers for NV12 and its 16-bit forms.
+    try:
+        return "nv12" if torch.from_dlpack(frame.planes[0].__dlpack__()).itemsize == 1 else "p010le"
+    except NotImplementedError:
+        return "cuda"
 
 
 def _color_space(frame: Any, raw: RawFormat) -> str:

@@ -1,11 +1,11 @@
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from support.clips import number_in, write_clip
 
@@ -21,7 +21,7 @@ def test_with_no_source_it_runs_the_sample_clip_with_one_copy(command):
     assert "the sample clip, 1280x720 BGR" in done.out
     assert "1 copy, 4.9 MB" in done.out
     assert "median of 60 frames, 1 thread" in done.out
-    assert "usual (cv2 + NumPy + torch)" in done.out
+    assert "usual (cv2 + NumPy" in done.out
 
 
 def test_json_holds_the_figures_and_a_trace_that_the_library_reads(command):
@@ -58,7 +58,7 @@ def test_the_difference_is_measured_in_levels(command, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(presets, "_to_torch", with_a_fault)
+    monkeypatch.setattr(presets, "_for_model", with_a_fault)
     usual = command("run", "--json", "--frames", 1).json["usual"]
     assert usual["largest_difference"] == pytest.approx(20, abs=0.01)
 
@@ -135,7 +135,45 @@ def test_without_the_usual_library_it_runs_and_says_what_to_install(command, mon
     assert "pip install opencv-python" in done.out
 
 
+@pytest.mark.parametrize("backend", ["opencv", "av"])
+def test_without_torch_it_runs_and_says_what_it_left_out(tmp_path, backend):
+    script = (
+        "import sys; sys.modules['torch'] = None; from neat_bridge.cli import main;"
+        "sys.exit(main(['info']) or main(sys.argv[1:]) or main([*sys.argv[1:], '--preset=imagenet']))"
+    )
+    arguments = ["run", "--backend", backend, "--frames", "2", "--save", tmp_path / "seen.png"]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=60
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("torch is not installed, so the inputs are ndarrays") == 2
+    assert "cv2 + NumPy)" in done.stdout
+    assert "Not compared with the usual code. This needs torch" in done.stdout
+    assert Image.open(tmp_path / "seen.png").size == (224, 224)
+
+
+def test_a_gpu_that_is_not_there_is_named(command):
+    pytest.importorskip("torch")
+    assert command("run", "--device", "cuda:63").failed_saying("cuda:63", "nvidia-smi")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("preset", ["yolo", "imagenet"])
+@pytest.mark.parametrize("backend", ["opencv", "av"])
+def test_on_a_gpu_both_sides_end_there_and_agree(command, tmp_path, backend, preset):
+    import torch
+
+    options = ["--backend", backend, "--preset", preset, "--save", tmp_path / "seen.png"]
+    found = command("run", "--json", "--device", "cuda", "--frames", 3, *options).json
+    assert (found["device"], found["gpu"]) == ("cuda:0", torch.cuda.get_device_name())
+    assert found["usual"]["name"].endswith("then .cuda()")
+    assert found["usual"]["mean_difference"] < 1.5
+    crossed = [row for row in found["trace"]["traces"] if row["kind"].lower() == "transfer"]
+    assert len(crossed) == (found["decoded_on"] == "cpu")
+
+
 def test_the_thread_counts_are_put_back(command):
+    torch = pytest.importorskip("torch")
     before = torch.get_num_threads(), cv2.getNumThreads()
     assert command("run", "--json", "--frames", 1, "--threads", 3).json["threads"] == 3
     assert (torch.get_num_threads(), cv2.getNumThreads()) == before
@@ -148,6 +186,7 @@ def test_the_thread_counts_are_put_back(command):
         ("--size", "640x"),
         ("--frames", "0"),
         ("--backend", "vlc"),
+        ("--device", "tpu"),
         ("--fr", "1"),
         ("--size", "640x900000"),
         ("--threads", "99999"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from contextlib import nullcontext
 
+from neat_bridge.capture.nvdec import require_gpu
 from neat_bridge.cli.run import preview, summary
 from neat_bridge.cli.run.options import add_arguments
 from neat_bridge.cli.run.presets import load_preset
@@ -20,9 +21,10 @@ def run(options: argparse.Namespace) -> int:
     with nullcontext() if options.verbose else quiet_libraries():
         if options.save:
             preview.check_path(options.save, options.source)
-        preset = load_preset(options.preset, options.size, options.threads)
+        gpu = None if options.device == "cpu" else str(require_gpu(options.device))
+        preset = load_preset(options.preset, options.size, options.threads, gpu)
         with open_source(
-            options.source, options.backend, options.frames, options.timeout
+            options.source, options.backend, options.frames, options.timeout, gpu
         ) as source:
             result = measure(source, preset)
         if options.json:

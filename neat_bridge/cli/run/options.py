@@ -46,6 +46,12 @@ def _size(text: str) -> tuple[int, int]:
     return size
 
 
+def _device(text: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no device. Give cpu, cuda or cuda:N.")
+    return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add = parser.add_argument
@@ -69,6 +75,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--backend",
         choices=("opencv", "av"),
         help="what decodes video (default: opencv, or av where only that is installed)",
+    )
+    add(
+        "--device",
+        type=_device,
+        default="cpu",
+        help="where the model is: cpu (the default), cuda or cuda:N; av then decodes with NVDEC",
     )
     add(
         "--frames",

@@ -19,23 +19,33 @@ class Levels:
 
     def __init__(self, preprocess: Callable[[Tensor], Any]) -> None:
         flat = (Tensor.from_cv_mat(np.full((64, 64, 3), level, np.uint8)) for level in (0, 255))
-        black, white = (preprocess(frame).flatten(1).float() for frame in flat)
+        black, white = (_on_host(preprocess(frame)) for frame in flat)
+        black, white = black.reshape(len(black), -1), white.reshape(len(white), -1)
         # Padding is the same in both, so the widest gap is at a pixel of the picture.
-        span, pixel = (white - black).max(dim=1, keepdim=True)
-        self._black = black.gather(1, pixel)[..., None]
-        self._step = span[..., None] / 255
+        pixel = np.arange(len(black)), (white - black).argmax(axis=1)
+        self._black = black[pixel][:, None, None]
+        self._step = (white[pixel] - black[pixel])[:, None, None] / 255
 
     def __call__(self, values: Any) -> Any:
-        """Return a CHW input on the scale of 0 to 255."""
-        return (values - self._black) / self._step
+        """Return a CHW input as an ndarray on the scale of 0 to 255."""
+        return (_on_host(values) - self._black) / self._step
 
     def difference(self, kept: Any, spent: Any) -> tuple[float, float]:
         """Return the largest and the mean difference of two inputs, and overwrite the second.
 
         Large temporaries would upset the allocator, and with it the timings.
         """
-        gaps = spent.float().sub_(kept).abs_().div_(self._step.abs())
-        return gaps.max().item(), gaps.mean().item()
+        gaps = _on_host(spent)
+        gaps -= _on_host(kept)
+        np.abs(gaps, out=gaps)
+        gaps /= np.abs(self._step)
+        return float(gaps.max()), float(gaps.mean())
+
+
+def _on_host(values: Any) -> Any:
+    """Return a torch tensor or an ndarray as a float32 ndarray: a view, if it can be."""
+    array = values if isinstance(values, np.ndarray) else values.cpu().numpy()
+    return array.astype(np.float32, copy=False)
 
 
 def check_path(path: Path, source: str | None) -> None:
@@ -55,7 +65,7 @@ def check_path(path: Path, source: str | None) -> None:
 
 def save(levels: Any, path: Path) -> None:
     """Write CHW RGB levels in the format of the path's suffix."""
-    bgr = levels.round().clamp(0, 255).byte().flip(0).permute(1, 2, 0).numpy()
+    bgr = levels.round().clip(0, 255).astype(np.uint8)[::-1].transpose(1, 2, 0)
     encoded = _encode(bgr, path)
     if encoded is None:
         raise BridgeValueError(f"{path.suffix} cannot hold a picture of this size. Use .png.")

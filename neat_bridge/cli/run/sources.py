@@ -45,9 +45,15 @@ class Source(NamedTuple):
     still: bool = False
 
 
+class _AsDecoded(Capture):
+    """Leaves each frame where it was decoded, so that an upload counts in the timings."""
+
+    _uploads = False
+
+
 @contextmanager
 def open_source(
-    text: str | None, backend: str | None, limit: int | None, timeout: float
+    text: str | None, backend: str | None, limit: int | None, timeout: float, gpu: str | None
 ) -> Iterator[Source]:
     """Open what `text` names, or the sample clip, for at most `limit` frames."""
     target = clip_path() if text is None else text
@@ -60,7 +66,8 @@ def open_source(
         backend = "av" if find_spec("av") and not find_spec("cv2") else "opencv"
     source = int(target) if target.isdecimal() and not os.path.isfile(target) else target
     # A decoding thread would take the core from under the timings.
-    with Capture(source, parse_backend(backend), prefetch=0, timeout=timeout) as capture:
+    device = gpu if backend == "av" else None
+    with _AsDecoded(source, parse_backend(backend), 0, timeout=timeout, device=device) as capture:
         name = "the sample clip" if text is None else capture.name
         expected = min(filter(None, (limit, capture.frame_count)), default=None)
         yield Source(name, backend, itertools.islice(capture, limit), expected)

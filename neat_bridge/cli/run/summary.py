@@ -7,12 +7,15 @@ import sys
 from statistics import fmean, median
 from typing import Any
 
+from neat_bridge._lazy import torch
 from neat_bridge.cli.run.presets import Preset
 from neat_bridge.cli.run.sources import Source
 from neat_bridge.cli.run.timing import Result
+from neat_bridge.cli.run.usual import has_torch
 from neat_bridge.cli.terminal import columns
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.report import align, counted, format_bytes, printable
+from neat_bridge.environment import gpu_facts
 from neat_bridge.pixels.backends import kernel_name
 
 FORMAT = "neat_bridge.run"
@@ -36,12 +39,24 @@ def as_fields(source: Source, preset: Preset, result: Result) -> dict[str, Any]:
         "preset": preset.name,
         "input_shape": list(result.first_input.shape),
         "kernel": kernel_name(),
+        "device": preset.gpu or "cpu",
+        **_gpu_fields(preset.gpu),
+        "decoded_on": str(frame.device),
+        "model": has_torch(),
         "threads": preset.threads,
         "ms_per_frame": median(result.ours_ms),
         "usual": _comparison(source, result),
         "why_no_usual": result.why_no_usual,
         "trace": json.loads(result.log.to_json()),
     }
+
+
+def _gpu_fields(gpu: str | None) -> dict[str, str | None]:
+    facts = {}
+    if gpu is not None:
+        with torch.cuda.device(gpu):
+            facts = gpu_facts()
+    return {name: facts.get(name) for name in ("gpu", "gpu_backend")}
 
 
 def _comparison(source: Source, result: Result) -> dict[str, Any] | None:
@@ -62,10 +77,14 @@ def as_text(source: Source, preset: Preset, result: Result) -> str:
     _, height, width = found["input_shape"]
     count = counted(found["frames"], "repeat" if source.still else "frame")
     picture = f"{found['width']}x{found['height']} {found['pixel_format'].upper()}"
+    decoder = source.backend + " with NVDEC" * (found["decoded_on"] != "cpu")
+    place = f", on {preset.gpu} ({found['gpu']})" if preset.gpu else ""
     return "\n".join(
         [
-            printable(f"Source: {source.name}, {picture}, decoded by {source.backend}"),
-            printable(f"Preset: {preset.name}, to {width}x{height}"),
+            printable(f"Source: {source.name}, {picture}, decoded by {decoder}"),
+            printable(f"Preset: {preset.name}, to {width}x{height}{place}"),
+            *["torch is not installed, so the inputs are ndarrays and no model is run."]
+            * (not found["model"]),
             "",
             "The first frame's trace:",
             _trace_table(result.log, columns(sys.stdout)),
@@ -90,6 +109,10 @@ def _trace_table(log: ConversionTraceCollector, width: int | None) -> str:
 
 def _race_lines(found: dict[str, Any]) -> list[str]:
     path = "torch path" if found["kernel"] == "torch" else f"{found['kernel']} kernel"
+    if found["gpu"]:
+        on_gpu = "cuda kernel" if found["gpu_backend"] == "cuda" else "torch path"
+        # Which side of the upload resizes a frame from the host is in the trace.
+        path = "to the GPU" if found["decoded_on"] == "cpu" else on_gpu
     ours, usual = [f"  neat_bridge ({path})", f"{found['ms_per_frame']:.2f} ms"], found["usual"]
     if usual is None:
         return [*align([ours]), f"Not compared with the usual code. {found['why_no_usual']}"]

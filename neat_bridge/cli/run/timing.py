@@ -16,7 +16,7 @@ from neat_bridge._lazy import cv2, torch
 from neat_bridge.cli.run.presets import Preset
 from neat_bridge.cli.run.preview import Levels
 from neat_bridge.cli.run.sources import Source
-from neat_bridge.cli.run.usual import Usual, starting_from
+from neat_bridge.cli.run.usual import Usual, ending_on, has_torch, starting_from
 from neat_bridge.cli.terminal import Progress
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.scopes import trace
@@ -68,16 +68,16 @@ def measure(source: Source, preset: Preset) -> Result:
         first_input = preset.ours(first)
     result = Result(first, levels(first_input), log)
     try:
-        result.usual = preset.load_usual()
+        result.usual = ending_on(preset.gpu, preset.load_usual())
         starting_from(first, result.usual)()
     except BridgeError as error:
         result.usual, result.why_no_usual = None, str(error)
-    model = _small_model(channels=len(first_input))
+    model = _small_model(len(first_input), preset.gpu)
     settle_allocator()
     try:
-        with _threads(preset.threads), torch.inference_mode(), Progress(source.expected) as bar:
+        with _inference(preset.threads), Progress(source.expected) as bar:
             for frame in itertools.chain([first], source.frames):
-                model(_race(frame, preset, levels, result)[None].float())
+                model(_race(frame, preset, levels, result))
                 bar.show(len(result.ours_ms))
     except (BridgeError, KeyboardInterrupt) as ending:
         if not result.ours_ms:
@@ -94,7 +94,7 @@ def _race(frame: Tensor, preset: Preset, levels: Levels, result: Result) -> Any:
         calls["usual"] = starting_from(frame, result.usual)
     # Whichever goes second finds the frame in the cache, so they take turns.
     turns = reversed(calls) if len(result.ours_ms) % 2 else calls
-    timed = {name: _timed(calls[name]) for name in turns}
+    timed = {name: _timed(calls[name], preset.gpu) for name in turns}
     ours, ours_ms = timed["ours"]
     if result.usual is not None:
         usual, usual_ms = timed["usual"]
@@ -106,9 +106,14 @@ def _race(frame: Tensor, preset: Preset, levels: Levels, result: Result) -> Any:
     return ours
 
 
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
+def _timed(call: Callable[[], Any], gpu: str | None) -> tuple[Any, float]:
+    """Time a call. On a GPU, that is from an idle device until it has finished the work."""
+    if gpu is not None:
+        torch.cuda.synchronize(gpu)
     start = time.perf_counter()
     value = call()
+    if gpu is not None:
+        torch.cuda.synchronize(gpu)
     return value, (time.perf_counter() - start) * 1000
 
 
@@ -123,16 +128,23 @@ def settle_allocator() -> None:
     np.ones(30 << 20, np.uint8)
 
 
-def _small_model(channels: int) -> Any:
+def _small_model(channels: int, gpu: str | None) -> Callable[[Any], Any]:
+    if not has_torch():
+        return lambda values: None
     nn = torch.nn
-    return nn.Sequential(nn.Conv2d(channels, 8, 3, stride=8, padding=1), nn.AdaptiveAvgPool2d(1))
+    model = nn.Sequential(nn.Conv2d(channels, 8, 3, stride=8, padding=1), nn.AdaptiveAvgPool2d(1))
+    model.to(gpu or "cpu")
+    return lambda values: model(values[None].float())
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def _inference(count: int) -> Iterator[None]:
+    """Run the block with no gradients, and with `count` threads in torch and OpenCV."""
     with ExitStack() as restore:
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(count)
+        if has_torch():
+            restore.enter_context(torch.inference_mode())
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
         if sys.modules.get("cv2"):
             restore.callback(cv2.setNumThreads, cv2.getNumThreads())
             cv2.setNumThreads(count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +23,24 @@ class Usual(NamedTuple):
     Attributes:
         name: The libraries that do it.
         order: The channel order of the array that it starts from: "bgr" or "rgb".
-        call: From that array to a CHW torch tensor.
+        call: From that array to a CHW torch tensor, or to an ndarray where there is no torch.
     """
 
     name: str
     order: str
     call: Callable[[Any], Any]
+
+
+def has_torch() -> bool:
+    """Tell whether torch is installed."""
+    return find_spec("torch") is not None
+
+
+def ending_on(gpu: str | None, usual: Usual) -> Usual:
+    """Return the usual code, followed by the move to a GPU if there is one."""
+    if gpu is None:
+        return usual
+    return Usual(f"{usual.name}, then .cuda()", usual.order, lambda a: usual.call(a).to(gpu))
 
 
 def starting_from(frame: Tensor, usual: Usual) -> Callable[[], Any]:
@@ -50,6 +63,7 @@ def _turned(pixels: Any, turn: Turn) -> Any:
 def letterbox(size: tuple[int, int]) -> Usual:
     """Return a detector's letterbox in OpenCV, NumPy and torch."""
     require("cv2")
+    in_torch = has_torch()
 
     def call(bgr: Any) -> Any:
         ratio = min(size[0] / bgr.shape[0], size[1] / bgr.shape[1])
@@ -60,9 +74,9 @@ def letterbox(size: tuple[int, int]) -> Usual:
         margins = (top, size[0] - height - top, left, size[1] - width - left)
         padded = cv2.copyMakeBorder(bgr, *margins, cv2.BORDER_CONSTANT, value=(114, 114, 114))
         planar = np.ascontiguousarray(padded[..., ::-1].transpose(2, 0, 1))
-        return torch.from_numpy(planar).float() / 255
+        return (torch.from_numpy(planar).float() if in_torch else planar.astype(np.float32)) / 255
 
-    return Usual("cv2 + NumPy + torch", "bgr", call)
+    return Usual("cv2 + NumPy" + " + torch" * in_torch, "bgr", call)
 
 
 def classification(
