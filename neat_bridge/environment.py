@@ -8,7 +8,6 @@ import platform
 import sys
 
 from neat_bridge.conversion.resources import naming_shortages
-from neat_bridge.pixels import cuda
 from neat_bridge.pixels.backends import kernel_name
 
 __version__ = "0.1.0"
@@ -52,7 +51,11 @@ def info() -> dict[str, str]:
 
 def gpu_facts() -> dict[str, str]:
     """Return the fields of `info` that are about the GPU."""
-    status = cuda.describe() if _has_gpu_driver() else None
+    status = None
+    if _has_gpu_driver():
+        from neat_bridge.pixels import cuda
+
+        status = cuda.describe()
     if status is None:
         return {"gpu": "none"}
     why = {"gpu_fallback": status.reason} if status.reason else {}

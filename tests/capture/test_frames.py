@@ -14,7 +14,6 @@ import av
 import cv2
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageCms
 from support.clips import FPS, number_in, picture, write_clip, write_with_sound
 from support.yuv_equations import worst
@@ -81,12 +80,14 @@ KEEPERS = {
     "array slice": (lambda f: f.to_numpy()[4:20][::2], np.asarray),
     "memoryview": (lambda f: f.map("read").data, np.asarray),
     "torch": (lambda f: f.assume_writable().to_torch()[4:20], np.asarray),
-    "dlpack": (lambda f: torch.from_dlpack(f)[4:20], np.asarray),
+    "dlpack": (lambda f: sys.modules["torch"].from_dlpack(f)[4:20], np.asarray),
 }
 
 
 @pytest.mark.parametrize("keeper", KEEPERS)
 def test_nothing_is_overwritten_while_something_refers_to_it(clip, backend, keeper):
+    if keeper in ("torch", "dlpack"):
+        pytest.importorskip("torch")
     keep, look = KEEPERS[keeper]
     kept = []
     for frame in nb.Capture(clip, backend):
