@@ -6,7 +6,7 @@ import struct
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from neat_bridge._lazy import require
+from neat_bridge.interop import pyav
 from neat_bridge.metadata.description import Description
 from neat_bridge.metadata.strides import Ints, tidy_strides
 
@@ -30,9 +30,8 @@ class Turn(NamedTuple):
     @classmethod
     def of_frame(cls, frame: Any) -> Turn:
         """Read the display matrix of a PyAV frame, if it has one."""
-        # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.
-        matrix = require("av.sidedata.sidedata").SideDataContainer(frame).get("DISPLAYMATRIX")
-        return cls() if matrix is None else cls.of_matrix(bytes(matrix))
+        matrix = pyav.display_matrix(frame)
+        return cls() if matrix is None else cls.of_matrix(matrix)
 
     def keeps_format(self, desc: Description) -> bool:
         """Tell whether each chroma sample would still cover the pixels that the format says."""

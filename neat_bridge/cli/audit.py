@@ -35,6 +35,9 @@ def _size(text: str) -> int:
 def _output(text: str) -> Path:
     """Check a report's path before the script runs, and fix it against a later chdir."""
     path = Path(text).absolute()
+    # From Python 3.14 on, is_dir() and exists() hide every error, such as a name that is too long.
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
     if path.suffix in (".py", ".pyw"):
         problem = "is a Python file, which the report would overwrite. Name the report first"
     elif path.is_dir():

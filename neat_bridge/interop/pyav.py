@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 import threading
 from fractions import Fraction
 from functools import lru_cache
@@ -68,6 +70,8 @@ _MATRIX_CODES = {"bt601": 6, "bt709": 1, "bt2020": 9}
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 # The first of FFmpeg's names for each layout.
 _NAMES = {raw: name for name, raw in reversed(FORMATS.items())}
+# More than the FFmpeg of PyAV 17 defines.
+_SIDE_DATA_KINDS = 48
 _MICROSECOND = Fraction(1, 1_000_000)
 
 
@@ -123,7 +127,7 @@ def _reference(frame: Any) -> object:
         return frame.planes[0].__dlpack__()
     except (AttributeError, BufferError, NotImplementedError, TypeError, ValueError):
         # PyAV 17 has DLPack only for NV12 and P010, and no release has it for a negative pitch.
-        return None if is_on_gpu(frame) else _filtered(frame, "null")
+        return None if is_on_gpu(frame) else _filtered(frame)
 
 
 def without_icc_profile(frame: Any) -> Any:
@@ -131,24 +135,44 @@ def without_icc_profile(frame: Any) -> Any:
 
     Before 19, PyAV frees the name of a PNG's profile twice if anything reads the frame's side data.
     """
-    return _filtered(frame, "sidedata", "mode=delete:type=ICC_PROFILE")
+    return _filtered(frame, "ICC_PROFILE")
 
 
-def _filtered(frame: Any, *step: str) -> Any:
+def display_matrix(frame: Any) -> bytes | None:
+    """Return the nine int32 that say how a frame is turned for display, if it has them."""
+    # In PyAV 18.0, frame.side_data is a cycle that keeps the pixels until the next collection.
+    module = require("av.sidedata.sidedata")
+    try:
+        side_data = module.SideDataContainer(frame)
+    except ValueError:
+        # PyAV 17 reads no side data if it lacks a name for one kind, such as EXIF.
+        if is_on_gpu(frame):  # It cannot go through a filter, and only its rotation can be had.
+            angle = math.radians(frame.rotation)
+            cos, sin = (round(65536 * part(angle)) for part in (math.cos, math.sin))
+            return struct.pack("=9i", cos, -sin, 0, sin, cos, 0, 0, 0, 1 << 30)
+        unnamed = set(range(_SIDE_DATA_KINDS)) - {kind.value for kind in module.Type}
+        side_data = module.SideDataContainer(_filtered(frame, *map(str, sorted(unnamed))))
+    matrix = side_data.get("DISPLAYMATRIX")
+    return None if matrix is None else bytes(matrix)
+
+
+def _filtered(frame: Any, *dropped: str) -> Any:
+    """Return another frame on the same buffers, without these kinds of side data."""
     form = (frame.width, frame.height, frame.format.name, frame.time_base or _MICROSECOND)
-    graph = _graph(threading.get_ident(), form, step)
+    graph = _graph(threading.get_ident(), form, dropped)
     graph.push(frame)
     return graph.pull()
 
 
 @lru_cache(16)
-def _graph(thread: int, form: tuple[Any, ...], step: tuple[str, ...]) -> Any:
-    """Return a graph of one filter. It takes 0.1 ms to build, and serves one thread at a time."""
+def _graph(thread: int, form: tuple[Any, ...], dropped: tuple[str, ...]) -> Any:
+    """Return the graph for `_filtered`. It takes 0.1 ms to build, and serves one thread."""
     graph = require("av.filter").Graph()
     graph.threads = 1
     width, height, name, time_base = form
     source = graph.add_buffer(width=width, height=height, format=name, time_base=time_base)
-    graph.link_nodes(source, graph.add(*step), graph.add("buffersink")).configure()
+    filters = [graph.add("sidedata", f"mode=delete:type={kind}") for kind in dropped]
+    graph.link_nodes(source, *filters, graph.add("buffersink")).configure()
     return graph
 
 

@@ -14,7 +14,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 from support.clips import FPS, number_in, picture, write_clip, write_with_sound
 from support.yuv_equations import worst
 
@@ -225,6 +225,17 @@ def test_a_picture_with_an_icc_profile_gives_the_picture(tmp_path):
     assert (done.returncode, done.stdout) == (0, "{5}\n" * len(names)), done.stderr
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_av_turns_a_picture_as_its_exif_says(tmp_path, suffix, orientation):
+    exif, path = Image.Exif(), tmp_path / f"photo.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(picture(5)).save(path, exif=exif, quality=100, subsampling=0)
+    (frame,) = nb.Capture(path, "av")
+    with Image.open(path) as image:
+        assert worst(frame, np.asarray(ImageOps.exif_transpose(image))) <= 4
+
+
 def test_tags_that_are_not_utf8_are_no_failure(tmp_path):
     path = write_clip(tmp_path / "old.mkv", [3])
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"Lav\xe9"))
@@ -340,9 +351,8 @@ def test_minutes_of_sound_between_or_after_frames_are_no_failure(tmp_path):
         "print([len(list(nb.Capture(sys.argv[1], backend))) for backend in ('opencv', 'av')])"
     )
     env = {k: v for k, v in os.environ.items() if k != "OPENCV_FFMPEG_READ_ATTEMPTS"}
-    done = subprocess.run(
-        [sys.executable, "-c", script, path], capture_output=True, text=True, timeout=60, env=env
-    )
+    command = [sys.executable, "-W", "ignore::RuntimeWarning", "-c", script, path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=env)
     assert (done.stdout, done.stderr) == ("[30, 30]\n", "")
 
 

@@ -117,6 +117,7 @@ def test_a_loop_gives_its_frames_back_to_the_decoder(video):
 
 
 @pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*on the CPU")
 @pytest.mark.parametrize(
     ("options", "library"),
     [
@@ -136,8 +137,7 @@ def test_what_nvdec_cannot_take_is_uploaded_with_one_warning(
     assert (len(caught), kinds(log).count("Transfer")) == (1, 3)
     assert {str(frame.device) for frame in frames} == {"cuda:0"}
     assert [number_in(rgb(frame)) for frame in frames] == [0, 1, 2]
-    with nb.policy("strict"), pytest.raises(nb.ConversionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with nb.policy("strict"), pytest.raises(nb.ConversionError):
         list(nb.Capture(path, "av", device="cuda"))
 
 

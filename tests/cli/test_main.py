@@ -1,8 +1,10 @@
+import fcntl
 import json
 import os
 import pty
 import re
 import signal
+import struct
 import subprocess
 import sys
 import termios
@@ -105,7 +107,7 @@ def test_on_a_terminal_a_bar_shows_and_ctrl_c_reports_the_frames_so_far():
 
 def test_the_report_fits_a_terminal_of_80_columns(command, monkeypatch):
     screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80))
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
     with open(terminal, "w") as stdout, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", stdout)
         command("run", "--frames", 1, "--backend", "av")

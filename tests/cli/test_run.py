@@ -139,7 +139,8 @@ def test_without_the_usual_library_it_runs_and_says_what_to_install(command, mon
 def test_without_torch_it_runs_and_says_what_it_left_out(tmp_path, backend):
     script = (
         "import sys; sys.modules['torch'] = None; from neat_bridge.cli import main;"
-        "sys.exit(main(['info']) or main(sys.argv[1:]) or main([*sys.argv[1:], '--preset=imagenet']))"
+        "run = sys.argv[1:];"
+        "sys.exit(main(['info']) or main(run) or main([*run, '--preset=imagenet']))"
     )
     arguments = ["run", "--backend", backend, "--frames", "2", "--save", tmp_path / "seen.png"]
     done = subprocess.run(

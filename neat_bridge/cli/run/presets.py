@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from neat_bridge._lazy import require
 from neat_bridge.cli.run import usual
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.preprocess import CenterCrop, Letterbox, Preprocess
@@ -42,13 +43,16 @@ def load_preset(name: str, size: tuple[int, int] | None, threads: int, gpu: str 
         return _yolo(size or (640, 640), threads, gpu)
     if name.lower() == "imagenet":
         return _imagenet(size or (224, 224), threads, gpu)
-    if not Path(name).exists():
+    try:
+        Path(name).stat()
+    except (FileNotFoundError, NotADirectoryError):
         raise BridgeValueError(
             f"--preset is {name!r}. Give yolo, imagenet, or the path of a Hugging Face "
             "preprocessor_config.json or of its folder."
-        )
+        ) from None
     if size is not None:
         raise BridgeValueError(f"{name!r} sets the size itself. Leave out --size.")
+    require("torch")
     ours = from_huggingface(name, threads=threads)
     call = ours if gpu is None else lambda frame: ours(frame.to(gpu, non_blocking=True))
     return Preset(name, call, partial(usual.huggingface, Path(name)), threads, gpu)

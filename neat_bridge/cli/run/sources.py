@@ -85,7 +85,19 @@ def _read_still(path: str) -> Any:
         failure = shortage(error, f"Reading {path}")
         raise failure or SourceError(f"Cannot read {path!r}: {error.strerror}.") from None
     with suppress(cv2.error), naming_shortages(f"Decoding {path}"):
-        if (image := cv2.imdecode(data, cv2.IMREAD_COLOR)) is not None:
+        image = None if _is_cut_jpeg(data.tobytes()) else cv2.imdecode(data, cv2.IMREAD_COLOR)
+        if image is not None:
             return image
     problem = "truncated, damaged, or of a kind that OpenCV does not read" if data.size else "empty"
     raise SourceError(f"Cannot read the image {path!r}: it is {problem}. Copy or export it again.")
+
+
+def _is_cut_jpeg(data: bytes) -> bool:
+    """Tell whether a JPEG lacks its end marker. OpenCV 4.10 fills in the rest even from memory."""
+    if not data.startswith(b"\xff\xd8"):
+        return False
+    # Past the application segments, since a thumbnail there has an end marker of its own.
+    start = 2
+    while b"\xff\xe0" <= data[start : start + 2] <= b"\xff\xef":
+        start += 2 + int.from_bytes(data[start + 2 : start + 4], "big")
+    return data.find(b"\xff\xd9", start) < 0

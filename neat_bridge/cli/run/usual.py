@@ -83,6 +83,7 @@ def classification(
     size: tuple[int, int], shortest_edge: int, mean: Sequence[float], std: Sequence[float]
 ) -> Usual:
     """Return a classifier's evaluation transform in torchvision, on a PIL image."""
+    require("torch")
     transforms, image = require("torchvision.transforms"), require("PIL.Image")
     steps = transforms.Compose(
         [
