@@ -163,9 +163,9 @@ def _row_addresses(image: Any) -> Array | None:
     return None
 
 
-def bands(height: int, width: int) -> Iterator[tuple[int, int, int, int]]:
+def bands(height: int, width: int, pixels: int = _BAND) -> Iterator[tuple[int, int, int, int]]:
     """Yield boxes of whole rows that cover a picture. Each starts on an even row."""
-    rows = 2 * (_BAND // max(2 * width, 1) + 1)
+    rows = 2 * (pixels // max(2 * width, 1) + 1)
     for top in range(0, height if width else 0, rows):
         yield 0, top, width, min(top + rows, height)
 
@@ -202,21 +202,42 @@ def image_over(source: Placed, mode: str) -> Any:
 
     Pillow never writes to such an image: it moves to a copy of its own first.
     """
+    return _through_raw_decoder(source, mode, mode) if can_wrap(mode) else None
+
+
+def unpacked(source: Placed) -> Any:
+    """Return a new RGB image of an HWC host tensor, or None unless it is packed RGB or BGR."""
+    fmt = source.desc.fmt
+    plain = fmt in (PixelFormat.RGB, PixelFormat.BGR)
+    return _through_raw_decoder(source, "RGB", fmt.name) if plain else None
+
+
+def _through_raw_decoder(source: Placed, mode: str, raw_mode: str, write: bool = False) -> Any:
     desc = source.desc
     (height, width), itemsize = desc.shape[:2], desc.dtype.itemsize
     row = desc.nbytes // max(height, 1)
     pitch = desc.strides[0] if height > 1 else row
     packed = is_packed(desc.shape[1:], desc.strides[1:], itemsize)
-    if not can_wrap(mode) or not packed or not 0 < row <= abs(pitch) < 1 << 31:
+    if not packed or not 0 < row <= abs(pitch) < 1 << 31:
         return None
-    array = source.array()
+    array = source.array(write=write)
     if not array.flags.aligned:
         return None
     lowest = owner.address_of(array) + min(pitch, 0) * (height - 1)
     # Pillow asks for the padding after the last row too, but it never reads that.
-    memory = owner.wrap_pointer(lowest, abs(pitch) * height, writable=False, keepalive=array)
-    direction = -1 if pitch < 0 else 1
-    return _pil_image.frombuffer(mode, (width, height), memory, "raw", mode, abs(pitch), direction)
+    memory = owner.wrap_pointer(lowest, abs(pitch) * height, writable=write, keepalive=array)
+    rows = (raw_mode, abs(pitch), -1 if pitch < 0 else 1)
+    return _pil_image.frombuffer(mode, (width, height), memory, "raw", *rows)
+
+
+def write_into(target: Placed, image: Any) -> bool:
+    """Have Pillow write an image straight into packed host memory, and tell whether it could."""
+    mode = image.mode
+    if not can_wrap(mode) or (window := _through_raw_decoder(target, mode, mode, True)) is None:
+        return False
+    window.readonly = 0
+    window.paste(image)
+    return True
 
 
 def blank(mode: str, height: int, width: int) -> Any:
@@ -224,6 +245,6 @@ def blank(mode: str, height: int, width: int) -> Any:
     return _pil_image.new(mode, (width, height), None)
 
 
-def paste(image: Any, samples: Array, top: int) -> None:
-    """Write packed rows into an image. An RGB image takes RGBA rows, which is how it lies."""
-    image.paste(_pil_image.fromarray(samples), (0, top))
+def from_rows(samples: Array) -> Any:
+    """Return an image of an array's samples, which may share its memory."""
+    return _pil_image.fromarray(samples)

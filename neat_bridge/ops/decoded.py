@@ -33,7 +33,8 @@ def from_pil(image: Any, operation: str = "from_pil") -> Placed:
         if pixels is not None:
             return copy_into(result, pixels)
         with naming_shortages(operation):
-            _read_bands(result.array(write=True), image)
+            if not pillow.write_into(result, image):
+                _read_bands(result.array(write=True), image)
         return result
 
 

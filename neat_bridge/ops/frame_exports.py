@@ -23,6 +23,8 @@ from neat_bridge.ops.steps import Step, from_view, result_of, run
 from neat_bridge.ops.transfers import transfer_steps
 
 _F = PixelFormat
+# Pixels that are converted at a time. With fewer, deciding each band costs more than its work.
+_BAND = 1 << 18
 _PIL_FORMATS = {_F.UNKNOWN: _F.UNKNOWN, _F.GRAY8: _F.GRAY8, _F.RGBA: _F.RGBA, _F.BGRA: _F.RGBA}
 
 
@@ -61,20 +63,21 @@ def to_pil(source: Placed, copy: Any) -> Any:
         if wraps:
             return pillow.image_over(arrived, mode)
     with convert(kind, "to_pil", before, target), naming_shortages("to_pil"):
-        return _painted(arrived, mode)
+        return pillow.unpacked(arrived) or _painted(arrived, mode)
 
 
 def _painted(frame: Placed, mode: str) -> Any:
+    """Make an image band by band, so that no full-size frame lies in between."""
     height, width = frame.desc.shape[:2]
     image = pillow.blank(mode, height, width)
-    for box in pillow.bands(height, width):
+    for box in pillow.bands(height, width, _BAND):
         if frame.desc.fmt.traits.channels == 1 or frame.desc.fmt is _F.UNKNOWN:
             samples = frame.array()[box[1] : box[3]]
         else:
             band = frame.viewed(cropped(frame.desc, *box))
-            step = rewrite_step(band.desc, with_format(band.desc, _F.RGBA), "to_pil")
+            step = rewrite_step(band.desc, with_format(band.desc, _F.parse(mode)), "to_pil")
             samples = step.work(band, step.target).array()
-        pillow.paste(image, samples, box[1])
+        image.paste(pillow.from_rows(samples), box[:2])
     return image
 
 

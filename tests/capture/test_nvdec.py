@@ -56,6 +56,18 @@ def test_the_cpu_is_a_device_for_either_back_end(clip, backend):
     assert len(list(nb.Capture(clip, backend, device="cpu"))) == 40
 
 
+def test_without_nvdecs_library_frames_are_uploaded_with_one_warning(clip, monkeypatch):
+    """An emulated device stands in for the GPU."""
+    device = nb.Tensor.from_numpy(np.zeros(1)).cvu().device
+    monkeypatch.setattr(nvdec, "require_gpu", lambda _: device)
+    monkeypatch.setattr(nvdec, "_LIBRARY", "libmissing.so")
+    with nb.trace() as log, pytest.warns(RuntimeWarning, match="on the CPU.*uploaded") as caught:
+        frames = list(nb.Capture(clip, "av", device="cuda"))
+    assert (len(caught), kinds(log).count("Transfer")) == (1, 40)
+    assert {frame.device for frame in frames} == {device}
+    assert [number_in(rgb(frame)) for frame in frames] == [frame.index for frame in frames]
+
+
 @pytest.mark.cuda
 @pytest.mark.usefixtures("has_nvdec")
 @pytest.mark.parametrize("prefetch", [0, 2])

@@ -54,7 +54,7 @@ def test_drawing_on_a_pil_view_leaves_the_tensor_alone():
     assert (image.getpixel((1, 1)), pixels.max()) == (255, 0)
 
 
-@pytest.mark.parametrize("size", [(1, 1), (9, 13), (301, 455)])
+@pytest.mark.parametrize("size", [(1, 1), (9, 13), (601, 455)])
 @pytest.mark.parametrize(
     ("fmt", "mode", "order", "kind"),
     [
@@ -74,9 +74,15 @@ def test_colour_goes_to_pillow_in_one_pass_from_any_layout(fmt, mode, order, kin
         assert np.array_equal(np.asarray(image), pixels[..., order])
 
 
+@pytest.mark.parametrize("cut", CUTS)
+def test_padded_and_flipped_rows_of_bgr_go_to_pillow(cut):
+    pixels = noise(9, 13, 3)[CUTS[cut]]
+    assert np.array_equal(np.asarray(picture(pixels, "bgr").to_pil()), pixels[..., ::-1])
+
+
 @pytest.mark.parametrize("fmt", PLANAR)
 def test_yuv_goes_to_pillow_in_its_own_colour_space(fmt):
-    tensor = Tensor.from_planes(fmt, *yuv_planes(fmt, 301, 455)[1], color_space="bt709-full")
+    tensor = Tensor.from_planes(fmt, *yuv_planes(fmt, 601, 455)[1], color_space="bt709-full")
     with records("Convert"):
         image = tensor.to_pil()
     assert np.array_equal(np.asarray(image), tensor.to_format("rgb").to_numpy())

@@ -157,11 +157,11 @@ def test_a_large_image_is_copied_once_and_no_more(mode):
         image = image.copy()
         Image.core.reset_stats()
         tensor, _ = imported(image)
-        peak, pillows = tracemalloc.get_traced_memory()[1], Image.core.get_stats()
+        (kept, peak), pillows = tracemalloc.get_traced_memory(), Image.core.get_stats()
     finally:
         tracemalloc.stop()
         Image.core.set_block_size(block)
-    assert peak < tensor.nbytes + (1 << 20)
+    assert peak < kept + (1 << 20)
     assert pillows["allocated_blocks"] <= pillows["new_count"]
     straight = image.convert("LA") if mode == "La" else image
     expected = straight.convert(CONVERTED[mode]) if mode in CONVERTED else image
