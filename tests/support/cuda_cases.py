@@ -5,14 +5,18 @@ import itertools
 import numpy as np
 import torch
 
+import neat_bridge as nb
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import COLOR_SPACES, PixelFormat, PlaneRole
 from neat_bridge.pixels import fallback, native
 from neat_bridge.pixels.cuda import backend
 from neat_bridge.pixels.cuda.arguments import MAX_JOBS, RESULT_TYPES, SAMPLE_TYPES, Variant
+from neat_bridge.pixels.cuda.driver import Gpu
 from neat_bridge.pixels.specs import Axis, Filter, Geometry, Image, Job, Levels
 
 U8, U16, F32 = TensorDType.UInt8, TensorDType.UInt16, TensorDType.Float32
+RULES = [nb.Letterbox(64), nb.CenterCrop(48, 56, interpolation="cubic", antialias=True)]
+BOXES = [[3 + n, 2 * n, 40 + 3 * n, 50 + 2 * n] for n in range(40)]
 FLOAT_FILTERS = (Filter.CV_CUBIC, Filter.CV_AREA)
 
 
@@ -124,7 +128,7 @@ def random_levels(rng, variant):
     return Levels(color, variant.result, *(tuple(row[: variant.channels]) for row in rows.tolist()))
 
 
-def on_cpu(image, geometry, levels, shape):
+def cpu_answer(image, geometry, levels, shape):
     """Return the answer of the scalar kernel, or for wide sources, of the fallback.
 
     The scalar kernel lacks some types of result. They come from its float32.
@@ -183,7 +187,7 @@ def check_variant(variant, device, rounds=2):
             memory = torch.full((layout.size,), 77).to(variant.result.torch).to(device)
             jobs.append(Job(there, geometry, layout.over(memory)))
             memories.append(memory)
-            wants.append(on_cpu(here, geometry, levels, layout.shape).double())
+            wants.append(cpu_answer(here, geometry, levels, layout.shape).double())
         backend.resample(jobs, levels)
         for job, memory, want in zip(jobs, memories, wants, strict=True):
             memory = memory.cpu().double()
@@ -191,3 +195,24 @@ def check_variant(variant, device, rounds=2):
             assert excess.max() <= 0, (fmt, space, job.geometry)
             layout.over(memory).fill_(77)
             assert (memory == 77).all(), "wrote between the output's elements"
+
+
+def values(result):
+    return result.to_torch().cpu().double().numpy()
+
+
+def on_cpu(call, *args, **settings):
+    with native.forced_isa("scalar"):
+        return values(call(*args, **settings))
+
+
+def counted_launches(monkeypatch):
+    """Return a list that gets the number of jobs in each launch on a GPU, except in self-checks."""
+    counts, launch = [], Gpu.launch
+
+    def counted(self, kernel, tiles, jobs, argument, stream):
+        counts.extend([jobs] * isinstance(stream, int))
+        launch(self, kernel, tiles, jobs, argument, stream)
+
+    monkeypatch.setattr(Gpu, "launch", counted)
+    return counts

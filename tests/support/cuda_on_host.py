@@ -25,38 +25,46 @@ class HostGpu:
     architecture = 0
 
     def __init__(self, variants, folder):
+        """Compile `variants` together, which is quicker. Others are compiled when needed."""
         self.index, self.launches = -1, []
         self.scratch = np.zeros(1 << 16, np.uint8)
-        self._names = {variant: f"kernel{n}" for n, variant in enumerate(dict.fromkeys(variants))}
-        entries = (
-            f'extern "C" void {name}(unsigned tiles, unsigned jobs, const char* data, size_t size) '
-            f"{{ run_grid<{variant.in_cpp()}>(tiles, jobs, data, size); }}"
-            for variant, name in self._names.items()
-        )
+        self._folder, self._kernels = folder, {}
+        self._compile(variants)
+
+    def _compile(self, variants):
         source = ['#include "cuda_on_host.h"', "using namespace neat;", "using namespace cuda;"]
-        sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
-        library = str(folder / "kernels.so")
-        subprocess.run(
-            [*COMPILE, *SANITIZE * sanitized, "-shared", "-fPIC", "-o", library, "-xc++", "-"],
-            input="\n".join([*source, *entries]).encode(),
-            env={**os.environ, "LD_PRELOAD": ""},
-            check=True,
+        source += (
+            f'extern "C" void kernel{n}(unsigned tiles, unsigned jobs, char* data, size_t size) '
+            f"{{ run_grid<{variant.in_cpp()}>(tiles, jobs, data, size); }}"
+            for n, variant in enumerate(variants)
         )
-        self._library = ctypes.CDLL(library)
+        sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
+        path = str(self._folder / f"after{len(self._kernels)}.so")
+        if variants:
+            subprocess.run(
+                [*COMPILE, *SANITIZE * sanitized, "-shared", "-fPIC", "-o", path, "-xc++", "-"],
+                input="\n".join(source).encode(),
+                env={**os.environ, "LD_PRELOAD": ""},
+                check=True,
+            )
+        for n, variant in enumerate(variants):
+            self._kernels[variant] = ctypes.CDLL(path)[f"kernel{n}"]
 
     def stand_in(self, monkeypatch):
         """Become the back end's only GPU, with nothing compiled, failed or told yet."""
         forget_kernels(monkeypatch)
         monkeypatch.setattr(backend, "_gpu", lambda index: self)
-        monkeypatch.setattr(compiler, "compile_variant", lambda variant, _: self._names[variant])
+        monkeypatch.setattr(compiler, "compile_variant", lambda variant, _: variant)
         self.launches.clear()
         return self
 
     def setting_up(self):
         return contextlib.nullcontext()
 
-    def load(self, name):
-        return getattr(self._library, name)
+    def load(self, variant):
+        if variant not in self._kernels:
+            self._compile([variant])
+        return self._kernels[variant]
 
     def current_stream(self, index):
         return 0
