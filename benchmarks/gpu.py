@@ -19,6 +19,7 @@ from torch.nn import functional
 from torchvision.transforms import v2
 
 import neat_bridge as nb
+from benchmarks.floor import geometry_of
 from benchmarks.harness import Table, race
 from benchmarks.letterbox_peers import PAD, SIDE, usual
 from benchmarks.preprocess import IMAGENET, RULE, to_nv12
@@ -152,7 +153,7 @@ def kornia(fmt: str) -> Callable[[Any], Any]:
 
 def floor(count: int) -> Contender:
     """A copy that moves as many bytes as a batch's source rows and results hold."""
-    taps = taps_of(RULE._place(HEIGHT, WIDTH).geometry)[0]
+    taps = taps_of(geometry_of(RULE, (HEIGHT, WIDTH)))[0]
     rows = len(np.unique(taps.index[taps.weight != 0]))
     half = BATCH * (rows * WIDTH * 3 + 4 * 3 * SIDE * SIDE) // 2
     blocks = list(torch.randint(256, (count, half), dtype=torch.uint8, device="cuda"))
