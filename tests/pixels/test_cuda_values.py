@@ -122,9 +122,11 @@ def test_mixed_sizes_and_crops_take_one_launch_for_each_32(rule, gpu):
     flips, there = [n % 2 == 0 for n in range(34)], list(map(gpu.frame, frames))
     got = values(pre.batch(there, flips=flips))
     assert distance(got, on_cpu(pre.batch, frames, flips=flips)) == 0
-    got = values(pre.crops(there[0], BOXES))
-    assert distance(got, on_cpu(pre.crops, frames[0], BOXES)) == 0
-    assert gpu.launches == [32, 2, 32, 8]
+    # The first box is empty, and the last ten lie outside the frame.
+    boxes = [[5, 5, 5, 9], *BOXES]
+    got = values(pre.crops(there[0], boxes))
+    assert distance(got, on_cpu(pre.crops, frames[0], boxes)) == 0
+    assert gpu.launches == [32, 2, 32, 9]
 
 
 def test_drop_ins_give_the_pixels_that_their_originals_take_from_pillow(gpu):

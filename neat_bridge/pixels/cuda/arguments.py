@@ -134,7 +134,7 @@ def pack(jobs: Sequence[Job]) -> dict[tuple[Any, ...], list[bytes]]:
         struct.error: A frame has a stride of 2**31 elements or more.
     """
     groups: dict[tuple[Any, ...], list[bytes]] = {}
-    last_source = last_key = None
+    last_source = last_rule = last_key = None
     place = PLACEMENT.pack
     for source, (rows, columns, rule, flip, vertical_first), out in jobs:
         if source is not last_source:
@@ -150,11 +150,21 @@ def pack(jobs: Sequence[Job]) -> dict[tuple[Any, ...], list[bytes]]:
                 a, b, c = y.stride(), u.stride(), v.stride()
                 frame = YUV_FRAME.pack(y.data_ptr(), *a, u.data_ptr(), *b, v.data_ptr(), *c)
                 steps = _STEPS.get((a[1], b[1], c[1]), _ANY_STEPS)
+        if rule is not last_rule:
+            # An empty box is all padding by any filter, so it needs no launch of its own.
+            if not (rows.count and columns.count):
+                rule = _first_filter(jobs) if last_rule is None else last_rule
+            last_rule = rule
         key = fmt, color_space, dtype, steps, rule, out.shape, out.stride(), out.get_device()
         if key != last_key:
             packed, last_key = groups.setdefault(key, []), key
         packed.append(frame + place(out.data_ptr(), *rows, *columns, flip, vertical_first))
     return groups
+
+
+def _first_filter(jobs: Sequence[Job]) -> Filter:
+    used = (g.filter for _, g, _ in jobs if g.rows.count and g.columns.count)
+    return next(used, jobs[0].geometry.filter)
 
 
 @cache
