@@ -64,7 +64,7 @@ class TensorDType(Named):
 
     @classmethod
     def parse(cls, value: Any) -> TensorDType:
-        """Return the type that `value` is or names, whatever its byte order."""
+        """Return the type that `value` is or names. It must be in the machine's byte order."""
         if isinstance(value, cls):
             return value
         if isinstance(value, str) and value in ("float", "int"):
@@ -75,6 +75,12 @@ class TensorDType(Named):
             name = str(value).removeprefix("torch.")
         elif isinstance(value, str) and value.lower() in _BY_NAME:
             name = value.lower()
+        elif is_swapped(value):
+            raise BridgeTypeError(
+                f"{value!r} is not in this machine's byte order, and a Tensor always is. To read "
+                "such bytes, pass np.frombuffer(data, dtype) to Tensor.from_numpy; to write them, "
+                "call to_numpy().astype(dtype)."
+            )
         else:
             try:
                 name = "" if value is None else np.dtype(value).name
