@@ -5,12 +5,14 @@ import inspect
 import pickle
 import sys
 import threading
+import time
 import tracemalloc
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
-from support.bridge import kinds, noise, records
+from support.bridge import kinds, limited, needs_torch, noise, records
 
 import neat_bridge as nb
 
@@ -242,3 +244,95 @@ def test_a_generator_can_be_closed_by_another_task(frame):
     with records("Pack"):
         frames.close()
         frame.clone()
+
+
+def test_the_limit_on_size_counts_every_plane_and_holds_outside_every_block():
+    nv12 = nb.Tensor.from_cv_mat(noise(6, 4), "nv12")
+    with limited(max_output_bytes=23), pytest.raises(nb.LimitError, match="24"):
+        nv12.clone()
+    with limited(max_output_bytes=24):
+        nv12.clone()
+
+
+def test_max_bytes_of_zero_refuses_every_copy(frame):
+    with nb.policy("allow_with_trace", max_bytes=0), pytest.raises(nb.ConversionError):
+        frame[0, 0].clone()
+
+
+def test_an_inner_policy_does_not_inherit_what_an_outer_one_allows(frame):
+    with nb.policy("strict", allow="pack"), nb.policy("strict"), pytest.raises(nb.ConversionError):
+        frame.clone()
+
+
+def test_a_refusal_reaches_every_open_trace_unless_the_policy_is_silent(frame):
+    with nb.trace() as outer, nb.trace() as inner:
+        for policy in ("strict", "allow_silent"):
+            with nb.policy(policy, max_bytes=1), pytest.raises(nb.ConversionError):
+                frame.clone()
+    assert [entry.policy for entry in outer.refused] == ["strict"]
+    assert inner.refused == outer.refused
+
+
+def test_work_that_fails_leaves_no_entry():
+    unmappable = nb.TensorBuffer(device="sima_mla", size_bytes=4)
+    with records(), pytest.raises(nb.DeviceError):
+        nb.Tensor(unmappable, dtype="uint8", shape=(4,)).cpu()
+
+
+def test_an_entry_has_the_clock_and_the_thread_of_its_work():
+    during = []
+
+    def map_fn(mode):
+        during.append(time.perf_counter_ns() // 1000)
+        time.sleep(0.002)
+        during.append(time.perf_counter_ns() // 1000)
+        return nb.Mapping(bytes(4))
+
+    storage = nb.TensorBuffer(device="sima_mla", size_bytes=4, map_fn=map_fn)
+    with nb.trace() as log:
+        nb.Tensor(storage, dtype="uint8", shape=(4,)).cpu()
+    (entry,) = log.traces
+    assert entry.start_us <= during[0] < during[-1] <= entry.start_us + entry.elapsed_us + 1
+    assert entry.thread == threading.get_native_id()
+
+
+@pytest.mark.parametrize(
+    ("allow", "call"),
+    [
+        ((), lambda mat: nb.Tensor.from_numpy(mat, copy=True)),
+        ((), lambda mat: nb.Tensor.from_numpy(mat.view(mat.dtype.newbyteorder()))),
+        (
+            "pack",
+            lambda mat: nb.Tensor.from_cv_mat(mat.view(mat.dtype.newbyteorder()), None, "mla"),
+        ),
+    ],
+    ids=["copy=True", "byte-swapped", "byte-swapped, to a device"],
+)
+def test_a_refused_import_copies_nothing(allow, call):
+    mat = np.zeros((1000, 1000), np.uint16)
+    tracemalloc.start()
+    try:
+        with records(), nb.policy("strict", allow=allow), pytest.raises(nb.ConversionError):
+            call(mat)
+        assert tracemalloc.get_traced_memory()[1] < mat.nbytes / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_assume_writable_is_on_the_record():
+    frozen = nb.Tensor.from_numpy(np.frombuffer(bytes(4), np.uint8))
+    with records("Reinterpret"):
+        frozen.assume_writable()
+
+
+@needs_torch
+def test_sending_shared_memory_is_a_view_and_collating_from_a_device_a_transfer(frame):
+    from torch.utils.data import default_collate
+
+    shared, on_device = frame.share_memory(), frame.mla()
+    with records("View", "View"):
+        ForkingPickler.loads(ForkingPickler.dumps(shared))
+    with nb.policy("strict", allow="pack"):
+        default_collate([frame, frame])
+        with pytest.raises(nb.ConversionError, match="Transfer"):
+            default_collate([on_device, on_device])

@@ -38,6 +38,9 @@ if child := os.fork():
     sys.exit(os.waitpid(child, 0)[1] != 0)
 signal.alarm(30)
 same = [np.allclose(call(), result) for call, result in zip(calls, expected)]
+with nb.trace() as log:
+    frame.to("int16")
+print("traced after a fork:", log.bytes_copied, flush=True)
 print("after a fork:", all(same), sys.modules["torch"].get_num_threads(), flush=True)
 os._exit(0)
 """
@@ -55,3 +58,4 @@ def test_a_thread_waits_for_the_import_of_torch_that_another_began(done):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
 def test_a_forked_child_converts_after_its_parent_has_and_keeps_its_thread_count(done):
     assert "after a fork: True 2" in done.stdout, done.stderr
+    assert "traced after a fork: 1200000" in done.stdout
