@@ -149,6 +149,11 @@ def _map(sample: Any, first: int, count: int) -> TensorBuffer:
     library, buffer, info = _library(), sample.get_buffer(), _MapInfo()
     # PyGObject hashes a boxed value to its address, and has no other way to tell it.
     address = hash(buffer)
+    if f" at {address:#x})" not in repr(buffer):
+        raise ExchangeError(
+            f"This PyGObject does not tell the address of {buffer!r}, so it cannot be mapped. "
+            "Copy its bytes out with extract_dup(), and use from_planes."
+        )
     if not library.gst_buffer_map_range(address, first, count, info, _MAP_READ):
         raise ExchangeError("GStreamer cannot map this buffer. Put videoconvert before the sink.")
     memory = owner.wrap_pointer(

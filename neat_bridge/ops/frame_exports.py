@@ -75,7 +75,8 @@ def _painted(frame: Placed, mode: str) -> Any:
             samples = frame.array()[box[1] : box[3]]
         else:
             band = frame.viewed(cropped(frame.desc, *box))
-            step = rewrite_step(band.desc, with_format(band.desc, _F.parse(mode)), "to_pil")
+            # Pillow keeps RGB at four bytes a pixel too, so it takes RGBA rows as they are.
+            step = rewrite_step(band.desc, with_format(band.desc, _F.RGBA), "to_pil")
             samples = step.work(band, step.target).array()
         image.paste(pillow.from_rows(samples), box[:2])
     return image

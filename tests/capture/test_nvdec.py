@@ -113,9 +113,10 @@ def test_the_decoder_does_not_reuse_a_frame_that_a_slow_stream_has_yet_to_read(v
     ):
         results.append(pre(next(frames)))
         torch.cuda._sleep(3 * LONG)
-        results += [pre(frame) for frame in frames]
+        # Not to the end, where freeing the decoder's memory waits for the whole GPU.
+        results += [pre(next(frames)) for _ in range(24)]
         assert not torch.cuda.current_stream().query()
-    assert [number_in(result.to_numpy()) for result in results] == list(range(40))
+    assert [number_in(result.to_numpy()) for result in results] == list(range(25))
 
 
 @pytest.mark.cuda

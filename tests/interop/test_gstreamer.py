@@ -160,6 +160,13 @@ Y, UV = (np.random.default_rng(0).integers(16, 236, (rows, 8), np.uint8) for row
 RGB = rgb_of(Y, UV[:, 0::2], UV[:, 1::2])
 
 
+def test_a_pygobject_that_hides_the_address_is_refused(monkeypatch):
+    sample = sample_of(NV12, Y, UV)
+    monkeypatch.setattr(Gst.Buffer, "__hash__", lambda buffer: 8, raising=False)
+    with pytest.raises(nb.ExchangeError, match="does not tell the address"):
+        nb.Tensor.from_gst_sample(sample)
+
+
 def test_the_meta_wins_over_the_caps():
     block = np.zeros((12, 16), np.uint8)
     block[:6, :8], block[8:11, :8] = Y, UV
