@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from PIL import Image
+from support.bridge import needs_torch
 from support.clips import picture
 
 import neat_bridge as nb
@@ -55,6 +56,7 @@ def test_a_file_is_not_called_whole_unchecked(clip, backend):
             list(frames)
 
 
+@needs_torch
 def test_a_dataset_does_not_skip_sound_videos(videos, backend):
     dataset = nb.VideoDataset(videos, backend=backend, on_error="skip")
     next(iter(dataset))

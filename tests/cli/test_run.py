@@ -52,7 +52,7 @@ def test_the_difference_is_measured_in_levels(command, monkeypatch):
 
     def with_a_fault(pre):
         def call(frame):
-            values = pre(frame).to_torch()
+            values = pre(frame).to_numpy()
             values[0, 0, 0] += 20 / 255 * (frame.width() == 1280)
             return values
 

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from PIL import Image
+from support.bridge import needs_torch
 
 import neat_bridge as nb
 from neat_bridge.interop import pillow
@@ -75,6 +76,7 @@ def test_a_palettes_transparency_becomes_alpha():
     assert np.array_equal(imported(image)[0].to_numpy()[..., 3], np.asarray(image))
 
 
+@needs_torch
 def test_16_bit_data_is_never_scaled_as_8_bit():
     image = reopened(Image.fromarray(np.full((1, 1), 65535, np.uint16)), "PNG")
     result = nb.Preprocess(color="gray8")(nb.Tensor.from_pil(image))
@@ -171,6 +173,7 @@ def test_a_large_image_is_copied_once_and_no_more(mode):
 @pytest.mark.parametrize(
     "data", [b"P5 1 1 65535\n\xff\xff", b"P5 1 1 1023\n\x03\xff", b"P2 1 1 4095\n4095\n"]
 )
+@needs_torch
 def test_white_in_a_16_bit_pgm_is_one(data):
     image, pre = Image.open(io.BytesIO(data)), nb.Preprocess(color="gray8")
     assert image.mode == "I"

@@ -5,6 +5,7 @@ import pickle
 import av
 import numpy as np
 import pytest
+from support.bridge import needs_torch
 from support.clips import number_in, reformat, write_clip
 from support.yuv_equations import rgb_of, worst
 
@@ -77,6 +78,7 @@ def test_padded_planes_are_wrapped_where_they_lie(clip):
         assert view[1, 2] == 7
 
 
+@needs_torch
 def test_nothing_can_paint_the_decoders_reference_frames(clip):
     with av.open(str(clip)) as container:
         for frame, clean in zip(container.decode(video=0), decoded(clip), strict=True):
