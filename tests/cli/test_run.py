@@ -50,9 +50,11 @@ def test_json_keeps_every_field_of_the_kept_sample(command):
 def test_the_difference_is_measured_in_levels(command, monkeypatch):
     """A fault put into our side, of a known size, is what the command reports."""
 
+    sound = presets._for_model
+
     def with_a_fault(pre):
         def call(frame):
-            values = pre(frame).to_numpy()
+            values = sound(pre)(frame)
             values[0, 0, 0] += 20 / 255 * (frame.width() == 1280)
             return values
 
