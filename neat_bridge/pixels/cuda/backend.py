@@ -41,6 +41,8 @@ class _UnusableError(Exception):
 _LETTERBOX = Variant(
     "Color", TensorDType.UInt8, Filter.CV_LINEAR, 3, TensorDType.Float32, 1, (3, 0)
 )
+# torch's default stream. An environment variable can make the bindings read 0 as another one.
+_LEGACY_STREAM = 1
 
 _lock = threading.RLock()
 _kernels: dict[tuple[int, Variant], Any] = {}
@@ -72,7 +74,7 @@ def resample(jobs: Sequence[Job], levels: Levels, threads: int = 1) -> None:
     except struct.error:  # A stride does not fit in 32 bits.
         return fallback.resample(jobs, levels)
     for (gpu, kernel, tiles, header), packed in launches:
-        stream = gpu.current_stream(gpu.index)
+        stream = gpu.current_stream(gpu.index) or _LEGACY_STREAM
         for start in range(0, len(packed) if tiles else 0, MAX_JOBS):
             some = packed[start : start + MAX_JOBS]
             gpu.launch(kernel, tiles, len(some), header + b"".join(some), stream)
