@@ -1,4 +1,4 @@
-"""Read the PyCapsules through which DLPack and Arrow hand memory over."""
+"""Read the PyCapsules through which DLPack and Pillow hand memory over."""
 
 import ctypes
 

@@ -63,6 +63,8 @@ class OwnedBuffer(TensorBuffer):
     """New host memory, not initialised."""
 
     _kind = StorageKind.CpuOwned
+    # The array through which it was first written, beside that array's description.
+    _view: tuple[Any, Any] = (None, None)
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -70,6 +72,9 @@ class OwnedBuffer(TensorBuffer):
 
     def _misalignment(self, itemsize: int) -> int:
         return 0
+
+    def _ready_array(self, desc: Description) -> Array | None:
+        return self._view[1] if desc is self._view[0] else None
 
 
 class ArrayBuffer(TensorBuffer):

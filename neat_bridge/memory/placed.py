@@ -165,7 +165,9 @@ def allocate_view(desc: Description, nbytes: int) -> tuple[Placed, Any]:
     device = desc.device
     if device.type is _HOST:
         host = OwnedBuffer(nbytes)
-        return Placed(host, desc), np.ndarray(desc.shape, desc.dtype.carrier, host._bytes)
+        array = np.ndarray(desc.shape, desc.dtype.carrier, host._bytes)
+        host._view = desc, array
+        return Placed(host, desc), array
     if device.type is _CUDA:
         storage = allocate_on(device.id, desc, device)
         return Placed(storage, desc), storage._alias

@@ -10,6 +10,7 @@ import numpy as np
 
 from neat_bridge._lazy import is_instance, torch
 from neat_bridge.errors import BridgeValueError
+from neat_bridge.interop.torch_tensors import host_array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
 from neat_bridge.ops.outputs import checked_out, wrap_out
@@ -21,8 +22,11 @@ from neat_bridge.tensor.overwrites import overwritten
 def destination(out: Any, target: Description, frames: Sequence[Frame]) -> tuple[Placed, Any]:
     """Return the memory of `out` under the labels of `target`, and its ndarray if at hand."""
     placed = out._placed if isinstance(out, Tensor) else wrap_out(out)
-    plain = placed.on_host and not (placed.desc.planes or placed.storage.map_fn)
-    array = placed.array(write=True) if plain else None
+    if type(out) is not np.ndarray and is_instance(out, "torch", "Tensor"):
+        array = host_array(out)
+    else:
+        plain = placed.on_host and not (placed.desc.planes or placed.storage.map_fn)
+        array = placed.array(write=True) if plain else None
     near = [frame.memory for frame in frames if _may_overlap(array, frame)]
     inputs = [each if isinstance(each, Placed) else wrap_out(each) for each in near]
     result = checked_out(placed, target, inputs)
