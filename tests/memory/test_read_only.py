@@ -7,6 +7,7 @@ import pytest
 from support.bridge import needs_torch, noise, write_shows
 
 import neat_bridge as nb
+from neat_bridge.interop import dlpack, torch_tensors
 from neat_bridge.memory.owner import read_only
 from neat_bridge.ops.outputs import checked_out
 
@@ -92,22 +93,24 @@ class Producer:
         self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
 
 
+# The second is the route of a device that only torch can reach, such as an XPU.
 @needs_torch
-def test_dlpacks_flag_is_read_where_torch_does_the_import():
+@pytest.mark.parametrize(
+    "take", [nb.Tensor.from_dlpack, lambda p: nb.Tensor._of(dlpack._through_torch(p, None, None))]
+)
+def test_dlpacks_flag_is_read_for_a_type_that_numpy_lacks(take):
     frozen = labelled((4,), "bfloat16")
     try:
         Producer(frozen).__dlpack__(max_version=(1, 0), copy=False)
     except nb.CopyRequiredError:
         pytest.skip("this stack makes no versioned capsule")
-    assert nb.Tensor.from_dlpack(Producer(frozen)).read_only
-    assert not nb.Tensor.from_dlpack(Producer(frozen.assume_writable())).read_only
+    assert take(Producer(frozen)).read_only
+    assert not take(Producer(frozen.assume_writable())).read_only
 
 
 @needs_torch
 def test_assume_writable_frees_a_torch_storage_too():
     import torch
-
-    from neat_bridge.interop import torch_tensors
 
     values = torch.zeros(4, dtype=torch.uint8)
     frozen = nb.Tensor._of(torch_tensors.wrap(values, read_only=True))
