@@ -275,8 +275,11 @@ def run() -> list[Table]:
     host = [np.roll(photo, 14 * turn, axis=1) for turn in range(FRAMES)]
     host_nv12 = [to_nv12(frame) for frame in host]
     bgr, nv12 = (torch.from_numpy(np.stack(frames)).cuda() for frames in (host, host_nv12))
-    rows = [*letterboxes(bgr, nv12), *evaluation(bgr), *crops(bgr)]
-    rows += uploads(host[:32], host_nv12[:32])
+    on_device = letterboxes(bgr, nv12), evaluation(bgr), crops(bgr)
+    rows = []
+    for row in itertools.chain(*on_device, uploads(host[:32], host_nv12[:32])):
+        print(*row, sep=" | ", file=sys.stderr, flush=True)
+        rows.append(row)
     method = (
         f"On an {status.name}, with torch {torch.__version__}, torchvision "
         f"{torchvision.__version__} and kornia-rs {kornia_rs.__version__}. Sources are 1080p, and "

@@ -218,7 +218,8 @@ def _placed(
             "hold. Cast it in its own library."
         )
     steps, itemsize = tensor.strides, dtype.itemsize
-    strides = tuple([step * itemsize for step in steps[:rank]]) if steps else None
+    # CuPy 14 divides a negative stride as an unsigned number. In 64 bits, this undoes that.
+    strides = tuple([ctypes.c_int64(n * itemsize).value for n in steps[:rank]]) if steps else None
     read_only = not copied if managed is None else bool(managed.flags & _READ_ONLY)
     form = (dtype, tuple(tensor.shape[:rank]), strides, read_only)
     address = (tensor.data or 0) + tensor.byte_offset

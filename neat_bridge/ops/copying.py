@@ -14,7 +14,7 @@ from neat_bridge.memory import streams
 from neat_bridge.memory.placed import Placed, allocate, allocate_pinned
 from neat_bridge.memory.torch_storage import TorchBuffer
 from neat_bridge.metadata.description import Description, Segment
-from neat_bridge.metadata.device import DeviceType
+from neat_bridge.metadata.device import Device, DeviceType
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.strides import blocks, extent
 from neat_bridge.ops.selection import indexed
@@ -65,7 +65,7 @@ def copy_into(result: Placed, source: Placed) -> Placed:
         if not (target.on_torch_device or part.on_torch_device):
             backends.copy(target.array(write=True), part.array())
         elif target.on_host or part.on_host:
-            _refuse_in_capture(part if target.on_host else target)
+            refuse_in_capture((part if target.on_host else target).desc.device)
             target.tensor(write=True).copy_(readable_tensor(part))
             streams.release_finished()
         else:
@@ -73,15 +73,16 @@ def copy_into(result: Placed, source: Placed) -> Placed:
     return result
 
 
-def upload(result: Placed, source: Placed) -> Placed:
+def upload(result: Placed, source: Placed, *, staged: bool = False) -> Placed:
     """Queue a copy from the host to a GPU on the current stream, and do not wait for it.
 
     Memory that is not pinned goes through some that is, so the caller may overwrite it at once.
+    With `staged`, all memory does.
     """
     device = result.desc.device.id
-    direct = is_pinned(source) and all(part.has_plain_strides() for part in source.parts())
+    direct = not staged and is_pinned(source) and all(map(Placed.has_plain_strides, source.parts()))
     if not direct:
-        _refuse_in_capture(result)
+        refuse_in_capture(result.desc.device)
         source = copy_into(allocate_pinned(source.desc.packed()), source)
     for target, part in zip(result.parts(), source.parts(), strict=True):
         target.tensor(write=True).copy_(part.tensor(), non_blocking=True)
@@ -97,8 +98,8 @@ def is_pinned(source: Placed) -> bool:
     return source.on_host and isinstance(storage, TorchBuffer) and storage.is_pinned()
 
 
-def _refuse_in_capture(on_device: Placed) -> None:
-    device = on_device.desc.device
+def refuse_in_capture(device: Device) -> None:
+    """Raise if a CUDA graph is being captured on `device`: it replays no work of the host."""
     if device.type is DeviceType.CUDA and streams.capturing(device.id):
         raise DeviceError(
             f"A CUDA graph is being captured, and cannot hold this copy between the host and "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from neat_bridge._lazy import is_instance
@@ -17,7 +18,15 @@ from neat_bridge.metadata.dtype import TensorDType, is_swapped
 from neat_bridge.metadata.parsing import as_copy
 from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.ops.casts import rewrite_step, with_dtype
-from neat_bridge.ops.copying import copy_into, is_pinned, keep_segments, pack, pack_step, upload
+from neat_bridge.ops.copying import (
+    copy_into,
+    is_pinned,
+    keep_segments,
+    pack,
+    pack_step,
+    refuse_in_capture,
+    upload,
+)
 from neat_bridge.ops.steps import Step, Work, result_of, run
 
 
@@ -36,13 +45,19 @@ def transfer_steps(
     by_torch = is_driven_by_torch(desc.device) or is_driven_by_torch(device)
     parts = [*map(desc.of_plane, desc.planes)] or [desc]
     if by_torch and not all(part.is_contiguous() for part in parts):
-        steps.append(pack_step(desc, operation)._replace(work=pin if queued else pack))
+        packing: Work = partial(_stage, device) if queued else pack
+        steps.append(pack_step(desc, operation)._replace(work=packing))
     desc = result_of(desc, steps)
     target = desc.packed()._replace(device=device)
     return [
         *steps,
         Step(ConversionKind.Transfer, operation, desc, target, _queue if queued else work),
     ]
+
+
+def _stage(device: Device, source: Placed, target: Description) -> Placed:
+    refuse_in_capture(device)
+    return pin(source, target)
 
 
 def _queue(source: Placed, target: Description) -> Placed:

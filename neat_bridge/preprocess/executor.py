@@ -48,7 +48,7 @@ def run(
     if settings.device or settings.tess:
         device = resolve_device(settings.device) if settings.device else target.device
         to_gpu = target.device == CPU and device.type is DeviceType.CUDA
-        if to_gpu and uploads.is_faster(frames, passes, settings.threads or default_threads()):
+        if to_gpu and uploads.is_faster(frames, passes, device):
             frames = [uploads.uploaded(frame, device) for frame in frames]
             target = target._replace(device=device)
         levels, target, steps = route(settings, passes, target, device)

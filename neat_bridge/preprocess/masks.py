@@ -60,7 +60,8 @@ def mask_to_original(
     linear, fill = _is_linear(interpolation, dtype), _as_fill(fill, dtype)
     shape = (*mask.shape[:-2], meta.original_height, meta.original_width)
     axes = (*(UNLABELLED for _ in shape[2:]), H, W)
-    target = describe(dtype, shape, device=Device.parse(mask.device), axis_semantics=axes)
+    device = Device.parse(mask.device if in_torch else "cpu")
+    target = describe(dtype, shape, device=device, axis_semantics=axes)
     with convert(ConversionKind.Convert, "mask_to_original", f"mask{list(mask.shape)}", target):
         result = mask.new_full(shape, fill) if in_torch else np.full(shape, fill, dtype.carrier)
         _paint(result, mask, meta, linear)

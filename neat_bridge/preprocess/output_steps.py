@@ -15,7 +15,7 @@ from neat_bridge.metadata.device import CPU, Device, DeviceType
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.layout import C
 from neat_bridge.metadata.semantic import Semantic
-from neat_bridge.ops.copying import copy_into, upload
+from neat_bridge.ops.copying import copy_into, refuse_in_capture, upload
 from neat_bridge.ops.steps import Step
 from neat_bridge.ops.tiling import tessellate_step, tile_into
 from neat_bridge.pixels.specs import Levels
@@ -50,8 +50,10 @@ def route(
 
 def staging(step: Step) -> Placed:
     """Allocate what a step reads: pinned if it goes to a GPU, so that the copy need not wait."""
-    uploads = step.source.device == CPU and step.target.device.type is DeviceType.CUDA
-    return (allocate_pinned if uploads else allocate)(step.source)
+    if step.source.device != CPU or step.target.device.type is not DeviceType.CUDA:
+        return allocate(step.source)
+    refuse_in_capture(step.target.device)
+    return allocate_pinned(step.source)
 
 
 def _fits_in_bytes(passes: Sequence[Pass], target: Description) -> bool:

@@ -210,7 +210,7 @@ def _planned(settings: Settings, form: Form, roi: Box | None, flip: bool) -> Pas
         warnings.warn(
             "Grey int32 pixels, as in PIL's mode 'I', have no fixed range, so they are not scaled. "
             "Pass scale=1 to keep that, or scale=1 / 65535 for 16-bit data.",
-            stacklevel=3,
+            stacklevel=1,
         )
     plan = Plan(form, settings, roi)
     (settings.resize or _NO_RESIZE)._apply(plan)

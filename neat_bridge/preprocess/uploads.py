@@ -5,7 +5,6 @@ The other way is to resize on the CPU and send the result, which `output_steps` 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from neat_bridge.conversion.gate import convert
@@ -14,13 +13,14 @@ from neat_bridge.interop import numpy_arrays
 from neat_bridge.memory.placed import Placed, allocate
 from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.dtype import TensorDType
-from neat_bridge.ops.copying import is_pinned, upload
+from neat_bridge.ops.copying import upload
 from neat_bridge.pixels import cuda
 from neat_bridge.pixels.specs import Filter
 from neat_bridge.preprocess.plan import Pass
 from neat_bridge.preprocess.sources.frame import OPERATION, Frame, Load
 
-# Nanoseconds on one core. Fixed figures give a call the same route, and values, on every run.
+# Estimates, in nanoseconds on one core. Fixed figures give a call the same route on every machine.
+_USUAL_THREADS = 4
 _PER_BYTE_STAGED, _PER_BYTE_SENT = 0.1, 0.03
 _PER_PIXEL_WRITTEN, _PER_PIXEL_FILTERED = 1.3, 1.1
 # The CPU takes wider samples through the PyTorch fallback.
@@ -28,13 +28,12 @@ _WIDE_SLOWDOWN = 20
 _FEW_TAPS = (Filter.CV_NEAREST, Filter.PIL_NEAREST, Filter.TORCH_NEAREST, Filter.CV_LINEAR)
 
 
-def is_faster(frames: Sequence[Frame], passes: Sequence[Pass], threads: int) -> bool:
+def is_faster(frames: Sequence[Frame], passes: Sequence[Pass], device: Device) -> bool:
     """Tell whether uploading these frames whole beats resizing them first."""
     if not passes or any(frame.load for frame in frames):
         return False
-    uploading = sum(frame.desc.nbytes * _per_byte(frame) for frame in frames)
-    resizing = sum(_resizing_time(each, threads) for each in passes)
-    return uploading < resizing and kernel_runs()
+    uploading = sum(frame.desc.nbytes for frame in frames) * (_PER_BYTE_STAGED + _PER_BYTE_SENT)
+    return uploading < sum(map(_resizing_time, passes)) and cuda.may_run(device.id)
 
 
 def uploaded(frame: Frame, device: Device) -> Frame:
@@ -44,25 +43,13 @@ def uploaded(frame: Frame, device: Device) -> Frame:
 
     def run() -> Placed:
         with convert(ConversionKind.Transfer, OPERATION, frame.desc, target):
-            return upload(allocate(target), source)
+            return upload(allocate(target), source, staged=True)
 
     load = Load(frame.desc, run, ConversionKind.Transfer)
     return Frame(frame.form._replace(device=device), target, None, None, load)
 
 
-@functools.cache
-def kernel_runs() -> bool:
-    """Tell whether frames on a GPU go through the CUDA kernel, and not the slower fallback."""
-    status = cuda.describe()
-    return status is not None and status.reason is None
-
-
-def _per_byte(frame: Frame) -> float:
-    pinned = isinstance(frame.memory, Placed) and is_pinned(frame.memory)
-    return _PER_BYTE_SENT if pinned else _PER_BYTE_STAGED + _PER_BYTE_SENT
-
-
-def _resizing_time(each: Pass, threads: int) -> float:
+def _resizing_time(each: Pass) -> float:
     rows, columns, rule = each.geometry[:3]
     time = rows.count * columns.count * _PER_PIXEL_WRITTEN
     if rule not in _FEW_TAPS and time:
@@ -70,7 +57,7 @@ def _resizing_time(each: Pass, threads: int) -> float:
         time += rows.length * columns.length * share * _PER_PIXEL_FILTERED
     if each.form.dtype is not TensorDType.UInt8:
         time *= _WIDE_SLOWDOWN
-    elif Filter.PIL_NEAREST <= rule <= Filter.PIL_LANCZOS:
+    elif Filter.PIL_NEAREST <= rule <= Filter.PIL_LANCZOS and each.settings.channels == 3:
         # Only these give whole 8-bit values either way, so that `threads` changes none.
-        time /= threads
+        time /= each.settings.threads or _USUAL_THREADS
     return time + 3 * each.size[0] * each.size[1] * _PER_BYTE_SENT

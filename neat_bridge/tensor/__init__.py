@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 class Tensor(Constructors, Conversions, Exports):
     """Memory with a description: dtype, shape, strides, device, and what the numbers mean.
 
-    The description is immutable, and never reaches outside the storage. The tensor keeps its memory
-    alive, and so does everything made from it. Most tensors come from a `from_*` method; the
-    constructor describes a storage directly.
+    The description never reaches outside the storage, and is immutable, except that a result which
+    is written again through `out=` follows its new frame. The tensor keeps its memory alive, and so
+    does everything made from it. Most tensors come from a `from_*` method; the constructor
+    describes a storage directly.
 
     Args:
         storage: The memory.
@@ -91,7 +92,7 @@ class Tensor(Constructors, Conversions, Exports):
         payload.check_text(self._placed)
 
     def __copy__(self) -> Self:
-        return self._of(self._placed)
+        return self._derived(self._placed.viewed(self._placed.desc))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self._of(pickling.deep_copy(self._placed))

@@ -1,69 +1,82 @@
 """Keep metas true when a result's memory is written again, through `out=`.
 
-A meta tells where one frame's pixels lie. So each tensor that shows rewritten memory gets the new
-frame's meta, or none.
+A meta tells where one frame's pixels lie. A result and its views form a family, and a write through
+one of them gives each that shows the same memory the new frame's meta, or none.
 """
 
 from __future__ import annotations
 
+import os
+import threading
 from dataclasses import replace
-from typing import Any, NamedTuple
-from weakref import WeakSet
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description
-from neat_bridge.metadata.layout import N
+from neat_bridge.metadata.layout import UNLABELLED, N
 from neat_bridge.metadata.strides import extent
 
-
-class _Place(NamedTuple):
-    """Where one frame's result lies in a storage, whatever the order of its axes."""
-
-    low: int
-    high: int
-    axes: frozenset[tuple[int, int]]
+# Threads may fill the items of one batch. A fork waits, so that no child inherits the lock held.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 def link(tensor: Any, view: Any) -> None:
-    """Have a write through either of two tensors on one storage reach the other's metas."""
-    vars(tensor.storage).setdefault("_linked", WeakSet()).update((tensor, view))
+    """Add `view` to the family of `tensor`, which keeps each member's span of bytes."""
+    with _lock:
+        if not hasattr(tensor, "_family"):
+            tensor._family = WeakKeyDictionary({tensor: tensor._placed.span()})
+        view._family = tensor._family
+        view._family[view] = view._placed.span()
 
 
 def overwritten(out: Any, result: Placed) -> None:
-    """Bring up to date the Tensor `out`, and those linked with it, now that it holds `result`."""
-    if out._placed.desc.semantic._has_meta():
-        out._placed = result
-    others = [each for each in vars(result.storage).get("_linked", ()) if each is not out]
-    written = _metas(result.desc) if others else {}
-    for tensor in others:
-        desc = tensor._placed.desc
-        old = _metas(desc)
-        new = [
-            written.get(place) if any(_meet(place, other) for other in written) else meta
-            for place, meta in old.items()
-        ]
-        if any(first is not second for first, second in zip(old.values(), new, strict=True)):
-            if desc.semantic.preprocess:
-                semantic = replace(desc.semantic, preprocess=new[0])
-            else:
-                whole = None not in new and len(new) == len(desc.semantic.preprocess_batch)
-                semantic = replace(desc.semantic, preprocess_batch=new if whole else ())
-            tensor._placed = tensor._placed.viewed(desc._replace(semantic=semantic))
+    """Bring the Tensor `out` and its family up to date, now that it holds `result`."""
+    with _lock:
+        if out._placed.desc.semantic._has_meta():
+            out._placed = result
+        family = getattr(out, "_family", {})
+        low, high = family.get(out, (0, 0))
+        for tensor, (start, end) in list(family.items()):
+            if tensor is not out and start < high and low < end:
+                placed = tensor._placed
+                tensor._placed = placed.viewed(_after(placed.desc, result.desc, low, high))
 
 
-def _metas(desc: Description) -> dict[_Place, Any]:
-    single, batch = desc.semantic.preprocess, desc.semantic.preprocess_batch
-    shape, strides, step = list(desc.shape), list(desc.strides), 0
-    if batch and not single:
-        axis = desc.axes.index(N)
-        shape[axis], step = 1, strides[axis]
-    low, high = extent(tuple(shape), tuple(strides), desc.dtype.itemsize)
-    axes = frozenset(axis for axis in zip(shape, strides, strict=True) if axis[0] > 1)
-    return {
-        _Place(desc.offset + index * step + low, desc.offset + index * step + high, axes): meta
-        for index, meta in enumerate((single,) if single else batch)
-    }
+def _after(desc: Description, written: Description, low: int, high: int) -> Description:
+    """Return `desc` once `written` has filled the bytes from `low` to `high` of its storage."""
+    form, offsets, metas = _items(desc)
+    new_form, new_offsets, new_metas = _items(written)
+    new = dict(zip(new_offsets, new_metas, strict=True)) if form == new_form else {}
+    before, after = form[0]
+    metas = [
+        new.get(offset) if offset + before < high and low < offset + after else meta
+        for offset, meta in zip(offsets, metas, strict=True)
+    ]
+    if desc.semantic.preprocess:
+        return desc._replace(semantic=replace(desc.semantic, preprocess=metas[0]))
+    batch = tuple(metas) if all(metas) else ()
+    return desc._replace(semantic=replace(desc.semantic, preprocess_batch=batch))
 
 
-def _meet(first: _Place, second: _Place) -> bool:
-    return first.low < second.high and second.low < first.high
+def _items(desc: Description) -> tuple[Any, list[int], Any]:
+    """Return how each frame's result lies and what it holds, their offsets, and their metas."""
+    semantic = desc.semantic
+    metas = (semantic.preprocess,) if semantic.preprocess else semantic.preprocess_batch
+    axes = list(
+        zip(desc.axes or (UNLABELLED,) * len(desc.shape), desc.shape, desc.strides, strict=True)
+    )
+    step = 0 if semantic.preprocess or not metas else axes.pop(desc.axes.index(N))[2]
+    _, shape, strides = zip(*axes, strict=True) if axes else ((), (), ())
+    # A channel axis moves when a batch is indexed, or its axes are reordered.
+    quant = semantic.quant and {**vars(semantic.quant), "axis": None}
+    form = (
+        extent(shape, strides, desc.dtype.itemsize),
+        {axis for axis in axes if axis[1] > 1},
+        (desc.dtype, semantic.image, semantic.tess, quant),
+    )
+    return form, [desc.offset + index * step for index in range(len(metas))], metas

@@ -27,7 +27,7 @@ _new = object.__new__
 class Properties:
     """The part of `Tensor` that reads its description."""
 
-    __slots__ = ("__weakref__", "_placed")
+    __slots__ = ("__weakref__", "_family", "_placed")
     _placed: Placed
 
     @classmethod

@@ -12,7 +12,7 @@ from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.arguments import as_choice, as_per_channel
 from neat_bridge.preprocess.settings import Settings
 from neat_bridge.transforms import config_files as files
-from neat_bridge.transforms.torchvision.geometric_steps import FILTER_NAMES
+from neat_bridge.transforms.pillow_filters import FILTER_NAMES
 from neat_bridge.transforms.torchvision.pipeline import Pipeline
 from neat_bridge.transforms.torchvision.registry import flatten
 

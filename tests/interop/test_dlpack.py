@@ -258,6 +258,21 @@ def test_pinned_and_managed_memory_is_read_as_numpy_reads_it(device_type):
     assert write_shows(array, tensor.to_numpy())
 
 
+class Unsigned(Producer):
+    """Divides its strides by the item size as unsigned numbers, as CuPy 14 does."""
+
+    def __dlpack__(self, *, stream=None):
+        capsule = self.array.__dlpack__()
+        strides = ctypes.c_void_p.from_address(pointer_of(capsule, b"dltensor") + 32).value
+        ctypes.c_uint64.from_address(strides).value = self.array.strides[0] % 2**64 // 4
+        return capsule
+
+
+def test_a_negative_stride_that_was_divided_as_unsigned_is_read():
+    array = np.arange(6, dtype=np.float32)[::-2]
+    assert nb.Tensor.from_dlpack(Unsigned(array)).to_numpy().tolist() == [5, 3, 1]
+
+
 class Remote:
     """A producer that gives only a copy on the CPU."""
 

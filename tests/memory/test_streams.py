@@ -333,9 +333,12 @@ def test_a_graph_may_fork_to_another_stream(slow):
 
 def test_a_copy_that_no_graph_can_hold_is_refused_and_spoils_nothing():
     host, frame = nb.Tensor.from_numpy(np.ones(4, np.uint8)), nb.Tensor.from_torch(filled(1))
-    graph = torch.cuda.CUDAGraph()
+    small, large = (nb.Preprocess(nb.Stretch(n), fmt="rgb", device="cuda") for n in (2, 200))
+    image, graph = np.ones((90, 90, 3), np.uint8), torch.cuda.CUDAGraph()
+    copies = [lambda: small(image), lambda: large(image), frame.to_numpy, host.cuda]
+    copies += [lambda each=each: each.cuda(non_blocking=True) for each in (host, host[::-1])]
     with torch.cuda.graph(graph):
-        for copy in (frame.to_numpy, host.cuda, lambda: host.cuda(non_blocking=True)):
+        for copy in copies:
             with pytest.raises(nb.DeviceError, match="CUDA graph"):
                 copy()
         result = frame.clone()

@@ -92,13 +92,16 @@ def test_a_small_frame_with_a_large_result_is_uploaded_first(fmt):
 
 
 @pytest.mark.parametrize("size", [32, 256], ids=["resized first", "uploaded first"])
-def test_a_host_frame_can_be_refilled_at_once_while_the_gpu_is_busy(size):
-    pre, frame = nb.Preprocess(nb.Stretch(size), fmt="rgb", device="cuda"), FRAME.copy()
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_host_frame_can_be_refilled_at_once_while_the_gpu_is_busy(size, pinned):
+    pre = nb.Preprocess(nb.Stretch(size), fmt="rgb", device="cuda")
+    pixels = torch.zeros(FRAME.shape, dtype=torch.uint8, pin_memory=pinned)
+    frame = nb.Tensor.from_torch(pixels)
     pre(frame)
     torch.cuda._sleep(200_000_000)
     results = []
     for value in range(0, 250, 10):
-        frame[...] = value
+        pixels.fill_(value)
         results.append(pre(frame))
     assert [round(float(x.to_torch().mean()) * 255) for x in results] == [*range(0, 250, 10)]
 

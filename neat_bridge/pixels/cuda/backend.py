@@ -80,6 +80,21 @@ def resample(jobs: Sequence[Job], levels: Levels, threads: int = 1) -> None:
             gpu.launch(kernel, tiles, len(some), header + b"".join(some), stream)
 
 
+def may_run(index: int) -> bool:
+    """Tell, without compiling or touching it, whether a GPU is expected to take the kernel."""
+    return index not in _failures and _can_compile()
+
+
+@cache
+def _can_compile() -> bool:
+    try:
+        from cuda.bindings import nvrtc
+
+        return not (torch.version.hip or nvrtc.nvrtcVersion()[0])
+    except (ImportError, OSError, RuntimeError):
+        return False
+
+
 def describe() -> Status | None:
     """Try the kernel on torch's current GPU. Without torch or a GPU, return None."""
     try:

@@ -12,7 +12,7 @@ from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.preprocess.arguments import as_choice, as_flag, as_per_channel
 from neat_bridge.transforms import config_files as files
-from neat_bridge.transforms.torchvision.geometric_steps import FILTER_NAMES
+from neat_bridge.transforms.pillow_filters import FILTER_NAMES
 
 _COMMON = {
     **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),

@@ -31,8 +31,8 @@ from neat_bridge.transforms.inputs import (
 )
 from neat_bridge.transforms.normalisation import cast, eight_bit, normalised
 from neat_bridge.transforms.picture import Kind, Picture
+from neat_bridge.transforms.pillow_filters import FILTER_NAMES, PILLOW_FILTERS
 from neat_bridge.transforms.single_pass import SinglePass
-from neat_bridge.transforms.torchvision.geometric_steps import FILTER_NAMES, PILLOW_FILTERS, Size
 
 # From this size up, ConvNeXt stretches to a square instead of cropping.
 _CONVNEXT_STRETCHES = 384
@@ -172,11 +172,11 @@ def _bands_as_rgb(image: Any) -> Any:
     return require("PIL.Image").frombytes("RGB", image.size, image.tobytes())
 
 
-def _sides(size: dict[str, int]) -> Size:
+def _sides(size: dict[str, int]) -> tuple[int, int]:
     return size["height"], size["width"]
 
 
-def _resized(size: dict[str, int], height: int, width: int) -> Size:
+def _resized(size: dict[str, int], height: int, width: int) -> tuple[int, int]:
     if "height" in size:
         return _sides(size)
     if "max_height" in size:

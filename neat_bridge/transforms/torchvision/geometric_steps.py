@@ -10,21 +10,10 @@ from neat_bridge.pixels.specs import Filter
 from neat_bridge.preprocess.plan import BLACK, PerChannel
 from neat_bridge.preprocess.resize_rules import centre_offset, shortest_edge_size
 from neat_bridge.transforms.picture import Kind, Picture
+from neat_bridge.transforms.pillow_filters import PILLOW_FILTERS
 from neat_bridge.transforms.torchvision.steps import Step
 
 Size = tuple[int, int]
-
-PILLOW_FILTERS = {
-    "nearest": Filter.PIL_NEAREST,
-    "nearest-exact": Filter.PIL_NEAREST,
-    "bilinear": Filter.PIL_BILINEAR,
-    "bicubic": Filter.PIL_BICUBIC,
-    "box": Filter.PIL_BOX,
-    "hamming": Filter.PIL_HAMMING,
-    "lanczos": Filter.PIL_LANCZOS,
-}
-# Pillow's own numbers for them.
-FILTER_NAMES = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 # By name and `antialias`. Floats are not clamped between passes, so the filters that overshoot
 # give other pixels there than on uint8. "nearest-exact" is left to torch, whose kernels break its

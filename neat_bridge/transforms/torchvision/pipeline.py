@@ -17,7 +17,6 @@ from neat_bridge.preprocess.sources import describe_frame, source_of
 from neat_bridge.transforms import outputs
 from neat_bridge.transforms.inputs import labelled_stack, open_picture
 from neat_bridge.transforms.picture import Kind, Picture
-from neat_bridge.transforms.torchvision.coordinates import Tracking
 from neat_bridge.transforms.torchvision.dry_run import (
     Approval,
     Explanation,
@@ -25,6 +24,7 @@ from neat_bridge.transforms.torchvision.dry_run import (
     may_be_refused,
 )
 from neat_bridge.transforms.torchvision.geometric_steps import Resizing
+from neat_bridge.transforms.torchvision.meta_tracking import Tracking
 from neat_bridge.transforms.torchvision.registry import flatten, identify, is_still, read_steps
 from neat_bridge.transforms.torchvision.steps import Normalize, Step, ToDtype, ToTensor
 from neat_bridge.transforms.torchvision.walk import Walk

@@ -12,8 +12,8 @@ from typing import Any
 from neat_bridge._lazy import require
 from neat_bridge.preprocess.plan import BLACK, PerChannel
 from neat_bridge.transforms.picture import Picture
+from neat_bridge.transforms.pillow_filters import PILLOW_FILTERS
 from neat_bridge.transforms.torchvision.geometric_steps import (
-    PILLOW_FILTERS,
     Move,
     Moving,
     Resizing,

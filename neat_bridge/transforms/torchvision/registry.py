@@ -18,6 +18,7 @@ from neat_bridge._lazy import require, torch
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.preprocess.plan import PerChannel
 from neat_bridge.transforms.picture import Kind
+from neat_bridge.transforms.pillow_filters import FILTER_NAMES, PILLOW_FILTERS
 from neat_bridge.transforms.torchvision import geometric_steps, random_steps, steps
 from neat_bridge.transforms.torchvision.steps import Step
 
@@ -86,7 +87,7 @@ def flatten(transform: Any) -> Iterator[Any]:
     elif family in ("v1", "v2") and name == "Compose":
         yield from flatten(list(transform.transforms))
     else:
-        yield copy.deepcopy(transform) if family and name in _READERS | _PRESETS else transform
+        yield copy.deepcopy(transform) if family and name in (*_READERS, *_PRESETS) else transform
 
 
 def read_steps(transform: Any) -> list[Step]:
@@ -196,7 +197,7 @@ def _to_tensor(v1_takes: frozenset[Kind], to_floats: bool) -> Callable[[Any, str
     return read
 
 
-_PRESETS = dict.fromkeys(("ImageClassification", "SemanticSegmentation", "ObjectDetection"))
+_PRESETS = ("ImageClassification", "SemanticSegmentation", "ObjectDetection")
 _READERS: dict[str, Any] = {
     "Resize": _resize,
     "ResizeKeepRatio": _resize_keep_ratio,
@@ -266,10 +267,6 @@ def _fill(t: Any) -> PerChannel:
 
 
 def _filter(value: Any) -> str:
-    name = (
-        geometric_steps.FILTER_NAMES[value]
-        if isinstance(value, int)
-        else getattr(value, "value", value)
-    )
-    _expect(name in geometric_steps.PILLOW_FILTERS)
+    name = FILTER_NAMES[value] if isinstance(value, int) else getattr(value, "value", value)
+    _expect(name in PILLOW_FILTERS)
     return str(name)

@@ -11,9 +11,9 @@ import numpy as np
 from neat_bridge._lazy import is_instance
 from neat_bridge.interop.torch_tensors import host_array
 from neat_bridge.metadata.torch_memory import require_memory
+from neat_bridge.pixels import cuda
 from neat_bridge.preprocess.sources import describe_frame
 from neat_bridge.preprocess.sources.torch_tensors import is_plain_on_gpu
-from neat_bridge.preprocess.uploads import kernel_runs
 from neat_bridge.transforms.inputs import GREY, RGB, array_stack, open_picture
 from neat_bridge.transforms.outputs import as_kind, render
 from neat_bridge.transforms.picture import Kind, Picture
@@ -55,7 +55,9 @@ class Walk:
         on_gpu = False
         if type(value) is torch.Tensor:
             if value.dtype is torch.uint8 and value.ndim >= 3:
-                on_gpu = value.is_cuda and is_plain_on_gpu(value) and kernel_runs()
+                on_gpu = (
+                    value.is_cuda and is_plain_on_gpu(value) and cuda.may_run(value.get_device())
+                )
                 planes = value if on_gpu else host_array(value)
                 stack = None if planes is None else array_stack(planes, _BY_CHANNELS, True)
         elif type(value) is np.ndarray:
