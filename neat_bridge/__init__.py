@@ -4,6 +4,7 @@ import typing as _typing
 
 from neat_bridge import _pickle_paths, operands, samples, transforms
 from neat_bridge import collate as _collate
+from neat_bridge._lazy import require as _require
 from neat_bridge.auditing import AuditFinding, AuditLine, AuditLog, audit, load_ipython_extension
 from neat_bridge.capture import Capture
 from neat_bridge.conversion.collector import ConversionTraceCollector
@@ -80,6 +81,7 @@ else:
     def __getattr__(name: str) -> object:
         # VideoDataset derives from a class of torch's, which takes seconds to import.
         if name == "VideoDataset":
+            _require("torch")
             from neat_bridge.capture.dataset import VideoDataset
 
             return VideoDataset

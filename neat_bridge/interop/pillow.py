@@ -200,7 +200,7 @@ def can_wrap(mode: str) -> bool:
 def image_over(source: Placed, mode: str) -> Any:
     """Return an image in the memory of an HW or HWC host tensor, or None if Pillow cannot.
 
-    Pillow never writes to such an image: it moves to a copy of its own first.
+    Pillow moves to a copy of its own before it draws on such an image.
     """
     return _through_raw_decoder(source, mode, mode) if can_wrap(mode) else None
 

@@ -238,7 +238,12 @@ def name_of(desc: Description) -> str:
 def blank(desc: Description) -> Placed:
     """Have FFmpeg allocate a frame like `desc`, and return it writable. Its holder is the frame."""
     height, width = desc.shape[:2]
-    wrapped = wrap(require("av").VideoFrame(width, height, name_of(desc)), shared=False)
+    av, name = require("av"), name_of(desc)
+    try:
+        frame = av.VideoFrame(width, height, name)
+    except av.error.ArgumentError:
+        raise ExchangeError(f"{desc} is larger than FFmpeg's frames can be. Crop it.") from None
+    wrapped = wrap(frame, shared=False)
     return Placed(wrapped.storage._as_writable(), wrapped.desc._replace(read_only=False))
 
 

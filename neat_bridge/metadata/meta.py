@@ -204,9 +204,7 @@ _FIELD_PARSERS = [(each.name, _PARSERS[str(each.type)]) for each in fields(Prepr
 
 def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
     """Return the array library, and `value` in floats that can count a large frame's pixels."""
-    require_memory(value, name)
-    for part in value if isinstance(value, (list, tuple)) else (value,):
-        _require_decoded(part, name)
+    require_coordinates(value, name)
     if (
         is_instance(value, "torch", "Tensor")
         and value.layout is torch.strided
@@ -231,6 +229,13 @@ def _as_floats(value: Any, name: str, columns: int) -> tuple[Any, Any]:
             f"{name} has the shape {tuple(values.shape)}. Pass (..., {columns} or more)."
         )
     return library, values
+
+
+def require_coordinates(value: Any, name: str) -> None:
+    """Raise unless the numbers in an array, or in a list of arrays, can be read as they lie."""
+    require_memory(value, name)
+    for part in value if isinstance(value, (list, tuple)) else (value,):
+        _require_decoded(part, name)
 
 
 def _require_decoded(value: Any, name: str) -> None:

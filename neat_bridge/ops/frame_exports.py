@@ -48,7 +48,9 @@ def to_pil(source: Placed, copy: Any) -> Any:
     kind = ConversionKind.Pack if fmt is frame.fmt else ConversionKind.Convert
     if source.on_host:
         arrived = source.viewed(frame)
-        if not copy and fmt is frame.fmt and (image := pillow.image_over(arrived, mode)):
+        # `Image.frombytes` writes in place, even to an image that is marked read-only.
+        shares = not copy and fmt is frame.fmt and not frame.read_only
+        if shares and (image := pillow.image_over(arrived, mode)):
             pass_view("to_pil", source.desc, f"PIL image, mode {mode}")
             return image
         approve(kind, "to_pil", source.desc, target, copy)

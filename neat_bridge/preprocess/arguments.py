@@ -13,6 +13,7 @@ import numpy as np
 from neat_bridge._lazy import is_instance
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
 from neat_bridge.metadata.limits import check_limit
+from neat_bridge.metadata.meta import require_coordinates
 from neat_bridge.metadata.parsing import as_finite, as_int, as_ints
 from neat_bridge.metadata.torch_memory import require_memory
 
@@ -64,6 +65,8 @@ def as_choice(value: Any, name: str, choices: Collection[str], aliases: Mapping[
 
 def as_roi(value: Any, height: int, width: int) -> Box:
     """Return a region that lies inside the frame and is not empty."""
+    if type(value) is not tuple:
+        require_coordinates(value, "roi")
     try:
         x1, y1, x2, y2 = as_ints(value, "roi")
     except (TypeError, ValueError):
@@ -80,7 +83,7 @@ def as_roi(value: Any, height: int, width: int) -> Box:
 
 def as_boxes(value: Any, height: int, width: int) -> list[Box]:
     """Return a detector's (n, 4 or more) boxes, rounded outward and clipped. Some may be empty."""
-    require_memory(value, "boxes")
+    require_coordinates(value, "boxes")
     try:
         rows = value.tolist() if hasattr(value, "tolist") else np.asarray(value).tolist()
         corners = [(x1, y1, x2, y2) for x1, y1, x2, y2, *_ in _listed(rows)]
@@ -105,7 +108,7 @@ def one_each(values: Any, count: int, name: str, default: Any) -> Sequence[Any]:
     """Return one of `values` per frame of a batch."""
     if values is None:
         return [default] * count
-    require_memory(values, name)
+    require_coordinates(values, name)
     # An endless iterator, such as itertools.repeat(True), gives as many as are needed.
     items = list(islice(values, count)) if isinstance(values, Iterator) else _listed(values)
     if len(items) != count:

@@ -9,6 +9,7 @@ from neat_bridge.metadata.device import TensorMemory
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import TensorLayout
 from neat_bridge.ops import decoded, imports, literals
+from neat_bridge.tensor.overwrites import link
 from neat_bridge.tensor.properties import Properties
 
 if TYPE_CHECKING:
@@ -97,9 +98,11 @@ class Constructors(Properties):
         tensor. Another `Tensor` keeps its labels. Pinned and managed memory is taken as the host's.
         With `copy=True`, a producer that cannot share its memory is asked for a copy on the CPU.
         """
-        return cls._of(
-            imports.from_dlpack(x._placed if isinstance(x, Properties) else x, layout, fmt, copy)
-        )
+        if not isinstance(x, Properties):
+            return cls._of(imports.from_dlpack(x, layout, fmt, copy))
+        tensor = cls._of(imports.from_dlpack(x._placed, layout, fmt, copy))
+        link(x, tensor)
+        return tensor
 
     @classmethod
     def from_cuda_array(

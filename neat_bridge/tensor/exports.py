@@ -86,8 +86,8 @@ class Exports(Properties):
     def to_pil(self, copy: bool | None = None) -> Any:
         """Return a PIL image of mode L, I;16, I, F, RGB or RGBA. BGR and YUV become RGB.
 
-        It is a View for uint8 or uint16 grey and for RGBA, if the pixels of a row are packed.
-        Pillow never writes to such an image: it moves to a copy of its own first. The other
+        It is a View for writable uint8 or uint16 grey and RGBA, if the pixels of a row are packed.
+        Pillow moves to a copy of its own before it draws on such an image. The other
         modes need one copy, since Pillow keeps them only in its own memory.
 
         Args:

@@ -26,7 +26,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def link(tensor: Any, view: Any) -> None:
-    """Add `view` to the family of `tensor`, which keeps each member's span of bytes."""
+    """Add a view of a result to its family, which keeps each member's span of bytes."""
+    own = tensor._placed
+    if view._placed.storage is not own.storage or not own.desc.semantic._has_meta():
+        return
     with _lock:
         if not hasattr(tensor, "_family"):
             tensor._family = WeakKeyDictionary({tensor: tensor._placed.span()})
@@ -58,7 +61,9 @@ def _after(desc: Description, written: Description, low: int, high: int) -> Desc
         for offset, meta in zip(offsets, metas, strict=True)
     ]
     if desc.semantic.preprocess:
-        return desc._replace(semantic=replace(desc.semantic, preprocess=metas[0]))
+        semantic = replace(desc.semantic, preprocess=metas[0])
+        time, index = written.timestamp, written.frame_index
+        return desc._replace(semantic=semantic, timestamp=time, frame_index=index)
     batch = tuple(metas) if all(metas) else ()
     return desc._replace(semantic=replace(desc.semantic, preprocess_batch=batch))
 

@@ -37,12 +37,10 @@ class Properties:
         return tensor
 
     def _derived(self, placed: Placed) -> Self:
-        own = self._placed
-        if placed is own:
+        if placed is self._placed:
             return self
         tensor = self._of(placed)
-        if placed.storage is own.storage and own.desc.semantic._has_meta():
-            link(self, tensor)
+        link(self, tensor)
         return tensor
 
     @property

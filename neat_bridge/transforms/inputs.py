@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from neat_bridge.errors import BridgeValueError
-from neat_bridge.interop import arrays
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import N
-from neat_bridge.ops.copying import readable_tensor
-from neat_bridge.preprocess.sources import describe_frame, describe_frames, dlpack, source_of
+from neat_bridge.preprocess.sources import describe_frame, describe_frames
 from neat_bridge.preprocess.sources.frame import Frame
 from neat_bridge.tensor import Tensor
 from neat_bridge.transforms.normalisation import eight_bit
@@ -32,15 +30,6 @@ def labelled_stack(value: Any) -> Stack:
     if not (frames := describe_frames(value)):
         raise BridgeValueError(f"The batch is {value!r}, which is empty. Pass a frame or more.")
     return frames, (len(frames),)
-
-
-def plain_array(value: Any) -> Any:
-    """Return another library's array as an ndarray, or as a torch tensor. Others are returned."""
-    if source_of(type(value)).describe is not dlpack.describe or not (placed := arrays.wrap(value)):
-        return value
-    return (
-        placed.array() if placed.on_host and placed.desc.dtype.in_numpy else readable_tensor(placed)
-    )
 
 
 def array_stack(array: Any, formats: Mapping[int, PixelFormat], first: bool) -> Stack | None:

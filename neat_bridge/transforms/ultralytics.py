@@ -13,7 +13,8 @@ from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.parsing import as_instance
 from neat_bridge.preprocess.plan import BLACK
 from neat_bridge.preprocess.resize_rules import Letterbox
-from neat_bridge.transforms.inputs import array_stack, labelled_stack, open_picture, plain_array
+from neat_bridge.preprocess.sources import plain_array
+from neat_bridge.transforms.inputs import array_stack, labelled_stack, open_picture
 from neat_bridge.transforms.normalisation import cast
 from neat_bridge.transforms.picture import Kind, Picture
 from neat_bridge.transforms.single_pass import SinglePass

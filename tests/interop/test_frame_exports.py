@@ -47,7 +47,7 @@ def test_a_pil_view_shows_writes_to_the_tensor(mode, fmt, shape, dtype, cut):
 
 def test_drawing_on_a_pil_view_leaves_the_tensor_alone():
     pixels = np.zeros((4, 4), np.uint8)
-    image = Tensor.from_cv_mat_view(pixels).to_pil()
+    image = Tensor.from_cv_mat(pixels).to_pil(copy=False)
     with pytest.raises(ValueError, match="readonly"):
         image.load()[0, 0] = 9
     ImageDraw.Draw(image).line((0, 0, 3, 3), 255)
@@ -210,3 +210,19 @@ def test_captured_frames_can_be_encoded_with_their_times(tmp_path, backend):
     frames = list(nb.Capture(tmp_path / "out.mkv", "av"))
     assert [number_in(frame.to_cv_mat()) for frame in frames] == [0, 1, 2]
     assert [frame.timestamp for frame in frames] == pytest.approx([0, 0.04, 0.2])
+
+
+@pytest.mark.parametrize(("shape", "fmt"), [((4, 8), "gray8"), ((8, 1, 4), "rgba")])
+def test_pillow_cannot_write_to_read_only_memory(shape, fmt):
+    data = bytes(32)
+    tensor = nb.Tensor.from_numpy(np.frombuffer(data, np.uint8).reshape(shape), fmt=fmt)
+    tensor.to_pil().frombytes(b"\x01" * 32)
+    assert not any(data)
+    with pytest.raises(nb.CopyRequiredError):
+        tensor.to_pil(copy=False)
+
+
+def test_a_frame_too_large_for_ffmpeg_is_refused_by_name():
+    huge = nb.Tensor.from_numpy(np.broadcast_to(np.zeros(1, np.uint8), (17_000, 17_000)))
+    with pytest.raises(nb.ExchangeError, match="larger than FFmpeg"):
+        huge.to_av()

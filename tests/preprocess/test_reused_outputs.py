@@ -20,8 +20,9 @@ def widths(batch):
 def test_a_result_takes_the_meta_of_the_frame_that_is_written_into_it():
     x = PRE(WIDE)
     kept, clone, views = x.meta, x.clone(), [x[None][0], x.to_layout("hwc"), copy.copy(x)]
+    views.append(nb.Tensor.from_dlpack(x))
     PRE(TALL, out=x)
-    assert [each.meta for each in (x, *views)] == [PRE(TALL).meta] * 4
+    assert [each.meta for each in (x, *views)] == [PRE(TALL).meta] * 5
     assert kept == clone.meta == PRE(WIDE).meta
 
 

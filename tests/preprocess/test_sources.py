@@ -42,6 +42,7 @@ def test_a_dlpack_producer_is_taken_as_an_ndarray_is(foreign, array, fmt):
         results = pre(given), pre.batch([given]), pre.crops(given, [[0, 0, 99, 99]])
     assert kinds(log) == ["Convert"] * 3
     assert all(np.array_equal(np.squeeze(result.to_numpy()), pre(array)) for result in results)
+    assert np.array_equal(pre.batch(foreign(np.stack([array] * 2)))[1], pre(array))
     with pytest.raises(nb.BridgeValueError, match="channel order"):
         nb.Preprocess()(given)
 
@@ -92,6 +93,17 @@ def test_a_torch_tensor_whose_storage_has_shrunk_is_refused(call, kept):
 
     with pytest.raises(nb.ExchangeError, match="shrunk"):
         call(shrunk)
+
+
+def test_quantised_boxes_and_regions_are_refused():
+    boxes = nb.Tensor.from_numpy(np.array([[2, 2, 8, 8]], "f4")).quantize(nb.QuantSpec(0.5, 3))
+    for call in (
+        lambda: PRE.crops(FRAME, boxes),
+        lambda: PRE(FRAME, roi=boxes[0]),
+        lambda: PRE.batch([FRAME], rois=boxes),
+    ):
+        with pytest.raises(nb.BridgeValueError, match="dequantize"):
+            call()
 
 
 def resized():

@@ -50,3 +50,32 @@ def test_compile_breaks_the_graph_once_and_says_nothing(call):
         for frame in FRAMES:
             assert torch.equal(compiled(frame), call(frame))
     assert sum(breaks.values()) == 1
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.activation = torch.nn.ReLU()
+
+    def forward(self, x):
+        return self.activation(PRE(x // 2).to_torch())
+
+
+@torch.compiler.disable
+def prepare(x):
+    return PRE(x).to_torch()
+
+
+@pytest.mark.parametrize(
+    "model", [Model(), lambda x: prepare(x // 2).relu()], ids=["module", "helper"]
+)
+def test_the_work_on_either_side_of_a_call_is_compiled(model):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph.code)
+        return graph.forward
+
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(model, backend=backend)(FRAMES[0]), model(FRAMES[0]))
+    assert [("//" in code, "relu" in code) for code in graphs] == [(True, False), (False, True)]

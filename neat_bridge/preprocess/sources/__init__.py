@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from neat_bridge.errors import BridgeTypeError, BridgeValueError
-from neat_bridge.interop import pyav
+from neat_bridge.interop import arrays, pyav
 from neat_bridge.metadata.formats import PixelFormat
 from neat_bridge.metadata.layout import N
 from neat_bridge.metadata.torch_memory import require_memory
+from neat_bridge.ops.copying import readable_tensor
 from neat_bridge.ops.images import frames_of
 from neat_bridge.preprocess.sources import dlpack, numpy_arrays, pillow, tensors, torch_tensors
 from neat_bridge.preprocess.sources.frame import Frame
@@ -61,6 +62,15 @@ def describe_frame(frame: Any, fmt: PixelFormat | None = None) -> Frame:
     return source_of(type(frame)).describe(frame, fmt)
 
 
+def plain_array(value: Any) -> Any:
+    """Return another library's array as an ndarray or a torch tensor, and all else as it is."""
+    foreign = source_of(type(value)) is SOURCES[-1] and not isinstance(value, (list, tuple))
+    if not (foreign and (placed := arrays.wrap(value))):
+        return value
+    in_numpy = placed.on_host and placed.desc.dtype.in_numpy
+    return placed.array() if in_numpy else readable_tensor(placed)
+
+
 def describe_frames(frames: Any, fmt: PixelFormat | None = None) -> list[Frame]:
     """Check each frame of a batch: any iterable of frames, or one Tensor with an N axis."""
     if isinstance(frames, Tensor):
@@ -70,6 +80,7 @@ def describe_frames(frames: Any, fmt: PixelFormat | None = None) -> list[Frame]:
                 f"batch was given one {placed.desc}. Pass a list of frames, or label its N axis."
             )
         return [describe_placed(item, fmt) for item in frames_of(placed)]
+    frames = plain_array(frames)
     scalar = getattr(frames, "ndim", 1) == 0
     if scalar or isinstance(frames, (str, bytes)) or not isinstance(frames, Iterable):
         raise BridgeTypeError(f"batch was given a {type(frames).__name__}. Pass a list of frames.")

@@ -16,7 +16,7 @@ from neat_bridge.metadata.torch_memory import require_memory
 from neat_bridge.preprocess.plan import BLACK
 from neat_bridge.preprocess.resize_rules import shortest_edge_size
 from neat_bridge.preprocess.settings import Settings
-from neat_bridge.preprocess.sources import describe_frame
+from neat_bridge.preprocess.sources import describe_frame, plain_array
 from neat_bridge.preprocess.sources.frame import Frame
 from neat_bridge.preprocess.sources.pillow import describe_as_rgb
 from neat_bridge.transforms.huggingface.config import read_settings
@@ -27,7 +27,6 @@ from neat_bridge.transforms.inputs import (
     array_stack,
     labelled_stack,
     open_picture,
-    plain_array,
 )
 from neat_bridge.transforms.normalisation import cast, eight_bit, normalised
 from neat_bridge.transforms.picture import Kind, Picture
