@@ -139,11 +139,14 @@ check_sanitized() {
     for module in _core auditing._allocator; do
         grep -q __asan_report_load "$(echo env/lib/*/site-packages/neat_bridge/${module/.//}.*so)"
     done
+    # The kernels' own check covers the filters, and a count of glibc's pages means nothing here.
+    local chosen="not (opencv_filters or pillow_filters or yuv_matches or megabyte_of_scratch)"
     # Python is built without the sanitizers, so their runtime must be loaded first.
     # CPython frees little at exit, and its own allocator would hide a use after free.
     LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
         ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
-        run_tests --capture=sys "$root"/tests/pixels/test_{native_formats,native_resample,tap_tables}.py \
+        run_tests --capture=sys -k "$chosen" \
+        "$root"/tests/pixels/test_{native_formats,native_resample,tap_tables}.py \
         "$root"/tests/auditing/test_{array_copies,hooks}.py
 }
 

@@ -25,9 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
-        import torch
-
-        if not torch.cuda.is_available():
+        if not pytest.importorskip("torch").cuda.is_available():
             pytest.skip("needs a CUDA GPU")
     if item.get_closest_marker("gstreamer"):
         try:
