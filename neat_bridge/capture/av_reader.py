@@ -181,6 +181,10 @@ class AvReader(Reader):
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _release(self) -> None:
+        # PyAV 17 frees a decoder with the GIL held, and its threads need the GIL to log, as they do
+        # once torchvision 0.23 is imported. This waits for them without it.
+        if self._stream is not None and self._stream.codec_context is not None:
+            self._stream.codec_context.flush_buffers()
         # The decoder's threads end with the last reference to its stream.
         self._stream = None
         with contextlib.suppress(self._av.FFmpegError):

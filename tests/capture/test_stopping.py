@@ -40,6 +40,17 @@ def test_break_without_a_with_block_closes(clip, backend, prefetch, leftovers):
         iter(capture)
 
 
+def test_closing_does_not_deadlock_with_decoder_threads_that_log():
+    code = """
+import av, neat_bridge as nb
+av.logging.set_level(av.logging.ERROR)
+for _ in range(15):
+    with nb.Capture(nb.samples.clip_path(), "av", prefetch=0, threads=4) as frames:
+        next(frames)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
 def test_a_dying_frame_runs_no_python_in_which_a_ctrl_c_would_be_lost(clip, backend):
     calls = []
     with nb.Capture(clip, backend, prefetch=0) as capture:
