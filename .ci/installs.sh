@@ -9,6 +9,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 env=$scratch/env
+export PIP_ROOT_USER_ACTION=ignore
 
 # An environment on the main one's Python, which borrows its libraries to save installing torch.
 borrowing_environment() {
@@ -38,7 +39,7 @@ build() {
 }
 
 run_tests() {
-    env/bin/python -m pytest -q -rfEs --show-capture=no -p no:cacheprovider "$@"
+    env/bin/python -m pytest -q -rfE --durations=5 --show-capture=no -p no:cacheprovider "$@"
 }
 
 # Both back ends must run on the vector kernel, and print no warning.

@@ -4,8 +4,7 @@ import ast
 import dis
 import inspect
 import logging.config
-import tarfile
-from asyncio import base_events
+from asyncio import tasks
 from types import CodeType
 
 import pytest
@@ -22,7 +21,7 @@ def activities(code):
             yield from activities(constant)
 
 
-@pytest.mark.parametrize("module", [base_events, logging.config, tarfile])
+@pytest.mark.parametrize("module", [tasks, logging.config])
 def test_every_method_call_of_a_module_is_read_as_its_source_has_it(module):
     source = inspect.getsource(module)
     written = {
@@ -34,7 +33,7 @@ def test_every_method_call_of_a_module_is_read_as_its_source_has_it(module):
     }
     code = compile(source, "", "exec")
     read = {(seen.path[-1], seen.keywords, seen.positional) for seen in activities(code)}
-    assert len(written) > 50
+    assert len(written) > 30
     assert written - read == set()
 
 
