@@ -24,9 +24,8 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda"):
-        if not pytest.importorskip("torch").cuda.is_available():
-            pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
     if item.get_closest_marker("gstreamer"):
         try:
             import gi

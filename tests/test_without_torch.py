@@ -3,6 +3,7 @@
 import pickle
 import sys
 
+import av
 import cv2
 import numpy as np
 import onnxruntime
@@ -53,7 +54,10 @@ def test_a_capture_feeds_onnx_runtime_with_one_copy(backend):
         with nb.trace() as log:
             [means] = session.run(None, {"images": pre(frame).to_numpy()[None]})
     assert log.totals.copies == 1
-    assert np.abs(means.ravel() - letterboxed(FRAME).mean((1, 2))).max() < 2 / 255
+    # OpenCV 4.10 ignores the clip's colour space, so each back end has its own reference.
+    with av.open(CLIP) as clip:
+        bgr = next(clip.decode()).to_ndarray(format="bgr24") if backend == "av" else FRAME
+    assert np.abs(means.ravel() - letterboxed(bgr).mean((1, 2))).max() < 2 / 255
 
 
 def test_onnx_runtime_reads_the_result_in_place():

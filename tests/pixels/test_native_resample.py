@@ -244,7 +244,8 @@ def test_concurrent_callers_share_the_pool():
 def test_a_forked_child_can_use_threads():
     job = large_job()
     expected = run(**job, threads=4)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         child = os.fork()
     if child == 0:
         same = False
