@@ -138,15 +138,17 @@ def view(image: Any) -> Placed | None:
     width, height = image.size
     if image.mode != "RGB" or not (width and height) or (rows := _row_addresses(image)) is None:
         return None
-    first = int(rows[0])
-    pitch = int(rows[1]) - first if height > 1 else 4 * width
-    if pitch < 4 * width or (rows[1:] - rows[:-1] != pitch).any():
+    first = rows[0]
+    pitch = rows[1] - first if height > 1 else 4 * width
+    if pitch < 4 * width:
+        return None
+    if bytes(rows) != np.arange(first, first + pitch * height, pitch, np.intp).tobytes():
         return None
     desc = describe_frame(_RGB, (height, width), (pitch,), (0,), False, "")
     return Placed(_ImageBuffer(image, first, pitch * (height - 1) + 4 * width), desc)
 
 
-def _row_addresses(image: Any) -> Array | None:
+def _row_addresses(image: Any) -> Any:
     """Return where each row of an RGB image lies, or None if this Pillow's header is not known.
 
     The Arrow export would not do: before Pillow 13 it gives padded rows out as if they were tight.
@@ -159,7 +161,7 @@ def _row_addresses(image: Any) -> Array | None:
         header = layout.from_address(address)
         fits = (header.bands, header.xsize, header.ysize, header.image8) == (3, *image.size, 0)
         if fits and header.image32 == header.image != 0:
-            return np.frombuffer((ctypes.c_size_t * header.ysize).from_address(header.image), "P")
+            return (ctypes.c_ssize_t * header.ysize).from_address(header.image)
     return None
 
 

@@ -27,18 +27,16 @@ def is_lazy(tensor: Any) -> bool:
 
 def host_array(tensor: Any) -> Array | None:
     """Return a CPU tensor as an ndarray, for the length of one call; None if only `wrap` can."""
+    if tensor.requires_grad or not tensor.is_cpu or sys.modules["torch"].jit.is_tracing():
+        return None
     try:
         # Checked first, since numpy() would forbid the resize that mends a shrunken storage.
-        if tensor.requires_grad or not tensor.is_cpu or _tracing() or missing_bytes(tensor):
+        if missing_bytes(tensor):
             return None
         array: Array = tensor.numpy()
     except (RuntimeError, TypeError):
         return None
     return array
-
-
-def _tracing() -> bool:
-    return bool(sys.modules["torch"].jit.is_tracing())
 
 
 def wrap(tensor: Any, layout: Any = None, fmt: Any = None, *, read_only: bool = False) -> Placed:

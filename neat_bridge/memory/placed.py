@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class Placed:
         The array may be shared: hand users a `.view()` of it.
         """
         desc = self.desc
-        if write:
+        if write and desc.read_only:
             self.require_writable()
         array = self.storage._ready_array(desc)
         if array is None:
@@ -108,7 +109,8 @@ class Placed:
             self.require_writable()
         if isinstance(self.storage, TorchBuffer):
             return self.storage.tensor(self.desc, write)
-        view = torch.from_numpy(force_writable(self.array(write=write)))
+        array = self.array(write=write)
+        view = _from_numpy()(array if write else force_writable(array))
         return view if self.desc.dtype.in_numpy else view.view(self.desc.dtype.torch)
 
     def address(self, *, write: bool = False) -> int:
@@ -144,6 +146,11 @@ class Placed:
                     "Describe what the storage holds."
                 )
         return self
+
+
+@functools.cache
+def _from_numpy() -> Any:
+    return torch.from_numpy
 
 
 def allocate(desc: Description) -> Placed:

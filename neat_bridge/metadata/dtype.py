@@ -102,7 +102,7 @@ class TensorDType(Named):
         """The same type in torch."""
         return getattr(torch, self._value_)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         """Whether this is a real floating-point type."""
         return "float" in self._value_

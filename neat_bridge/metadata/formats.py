@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from neat_bridge.errors import BridgeValueError
@@ -56,7 +57,7 @@ class PixelFormat(Named):
             "yuv444p10le": "I444P10",
         }
 
-    @property
+    @cached_property
     def traits(self) -> FormatTraits:
         """How this format lies in memory."""
         return _TRAITS[self]

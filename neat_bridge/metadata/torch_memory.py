@@ -6,10 +6,12 @@ itself reads past the end of the storage.
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
 from neat_bridge.errors import ExchangeError
+from neat_bridge.metadata.strides import extent
 
 _NUMBERS = frozenset((int, float))
 # Boxes of a batch are three lists deep. A limit also ends the search of a list that holds itself.
@@ -18,16 +20,17 @@ _DEEPEST = 4
 
 def missing_bytes(tensor: Any) -> int:
     """Return how far a strided tensor reaches past the end of its storage; 0 if it does not."""
-    size = tensor.nbytes
+    size = _reach(tensor.shape, tensor.stride())
     if not size:
         return 0
-    if not tensor.is_contiguous():
-        last = sum([(n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)])
-        size = (last + 1) * tensor.itemsize
-    if offset := tensor.storage_offset():
-        size += offset * tensor.itemsize
+    size = (tensor.storage_offset() + size) * tensor.itemsize
     size -= tensor.untyped_storage().nbytes()
     return size if size > 0 else 0
+
+
+@functools.lru_cache(maxsize=256)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return extent(shape, strides, 1)[1]
 
 
 def require_memory(value: Any, what: str) -> None:
@@ -48,7 +51,7 @@ def _require(value: Any, what: str, kind: type[Any], depth: int) -> None:
         return
     try:
         missing = missing_bytes(value)
-    except RuntimeError:  # Sparse, nested or batched: there is no one storage to outgrow.
+    except (RuntimeError, TypeError):  # Sparse, nested, batched or symbolic: no one storage.
         return
     if missing:
         raise ExchangeError(

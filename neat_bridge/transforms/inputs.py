@@ -57,7 +57,7 @@ def open_picture(
     """
     first = stack[0][0]
     dtype = first.form.dtype
-    scale = scale or _TO_EIGHT_BITS.get(dtype, 255.0 if dtype.is_float else None)
+    scale = scale or _TO_EIGHT_BITS.get(dtype) or (255.0 if dtype.is_float else None)
     if scale is None:
         raise BridgeValueError(
             f"The frame is {first.desc}, and {dtype.label} has no agreed level for white. "

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from neat_bridge._lazy import require, torch
+from neat_bridge._lazy import require
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
 from neat_bridge.errors import BridgeValueError
@@ -63,7 +63,8 @@ def as_kind(tensor: Any, kind: Kind) -> Any:
     """Return a torch tensor as a plain one, or as torchvision's `Image`."""
     if kind is Kind.TV_IMAGE:
         return tensor.as_subclass(sys.modules["torchvision.tv_tensors"].Image)
-    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+    plain = sys.modules["torch"].Tensor
+    return tensor if type(tensor) is plain else tensor.as_subclass(plain)
 
 
 def _approved_for_pillow(picture: Picture) -> tuple[Pass, AbstractContextManager[None]]:

@@ -49,11 +49,12 @@ class Moving(Step):
     """A step that moves pixels in a way that a meta can follow."""
 
     def apply(self, picture: Picture, params: Move) -> None:
-        if params.window:
-            picture.window(*params.window, params.pad)
-        if params.size:
-            picture.resize(*params.size, params.filter, picture.kind is Kind.PIL)
-        if params.flip:
+        window, pad, size, rule, flip = params
+        if window:
+            picture.window(*window, pad)
+        if size:
+            picture.resize(*size, rule, picture.kind is Kind.PIL)
+        if flip:
             picture.flip()
 
     def run_with(self, image: Any, params: Move) -> Any:

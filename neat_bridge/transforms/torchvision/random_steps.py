@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import random
 import sys
-import threading
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any
 
 from neat_bridge._lazy import require
@@ -22,29 +23,20 @@ from neat_bridge.transforms.torchvision.geometric_steps import (
 
 Span = tuple[float, float]
 _ATTEMPTS = 10
+_FLIP, _STAY = Move(flip=True), Move()
 
 
-class _Dice(threading.local):
-    """Each thread's tensors of one number, by dtype.
+@functools.lru_cache(maxsize=256)
+def _number(thread: int, dtype: Any) -> Any:
+    """Return a thread's own tensor of one number.
 
     Drawing into one gives the numbers of `torch.rand` and `torch.randint`, without their
     allocations, which cost a tenth of a training crop.
     """
-
-    def __init__(self) -> None:
-        self._numbers: dict[Any, Any] = {}
-
-    def of(self, dtype: Any) -> Any:
-        number = self._numbers.get(dtype)
-        if number is None:
-            torch = sys.modules["torch"]
-            # One that was made in inference mode could not be written outside it.
-            with torch.inference_mode(False):
-                number = self._numbers[dtype] = torch.empty((), dtype=dtype, device="cpu")
-        return number
-
-
-_DICE = _Dice()
+    torch = sys.modules["torch"]
+    # One that was made in inference mode could not be written outside it.
+    with torch.inference_mode(False):
+        return torch.empty((), dtype=dtype, device="cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +47,8 @@ class RandomFlip(Moving):
 
     def make_params(self, picture: Picture, draws: bool) -> Move:
         if not draws:
-            return Move(flip=self.chance > 0 and not picture.flipped)
-        return Move(flip=_real().uniform_().item() < self.chance)
+            return _FLIP if self.chance > 0 and not picture.flipped else _STAY
+        return _FLIP if _real().uniform_().item() < self.chance else _STAY
 
     def run_with(self, image: Any, params: Move) -> Any:
         return _functional(self.original).hflip(image) if params.flip else image
@@ -195,8 +187,8 @@ def _functional(transform: Any) -> Any:
 
 
 def _real() -> Any:
-    return _DICE.of(sys.modules["torch"].get_default_dtype())
+    return _number(get_ident(), sys.modules["torch"].get_default_dtype())
 
 
 def _up_to(most: int) -> int:
-    return int(_DICE.of(sys.modules["torch"].int64).random_(0, most + 1).item())
+    return int(_number(get_ident(), sys.modules["torch"].int64).random_(0, most + 1).item())
