@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --no-compile --quiet
 unexport PYTHONDONTWRITEBYTECODE
 NATIVE := CMakeLists.txt $(shell find csrc neat_bridge -name '*.cpp' -o -name '*.h' -o -name '*.txt')
 
-.PHONY: help demo test bench lint docs clean
+.PHONY: help demo test bench gpu lint docs clean
 .PRECIOUS: $(VENV)/.group-%
 
 help: ## List the targets
@@ -24,6 +24,12 @@ test: $(VENV)/.project $(VENV)/.group-test ## Run the tests, except those that n
 
 bench: $(VENV)/.project $(VENV)/.group-peers ## Run the benchmarks, and rewrite docs/benchmarks.md
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: $(VENV)/.project $(VENV)/.group-gpu ## On an NVIDIA GPU, run its tests, compute-sanitizer and its benchmark
+	JAX_PLATFORMS=cuda,cpu XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -m cuda -rs
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 $(BIN)/python -m pytest \
+		-m cuda tests/pixels/test_cuda_values.py tests/pixels/test_cuda.py -k 'values or every_variant'
+	$(BIN)/python -m benchmarks.gpu
 
 lint: $(VENV)/.project $(VENV)/.group-lint ## Check the style, the types and the layers
 	$(BIN)/ruff check .

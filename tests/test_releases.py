@@ -6,6 +6,7 @@ import importlib
 import json
 import pickle
 import pickletools
+import re
 import subprocess
 import sys
 import typing
@@ -43,7 +44,8 @@ def in_use(value):
     if isinstance(value, nb.Preprocess):
         return value, in_use(value(FRAME))
     if isinstance(value, nb.transforms.DropIn):
-        return value.explain(), value(nb.Tensor.from_cv_mat(FRAME)).tolist()
+        # A step's settings are in torchvision's own words, which differ between its releases.
+        return re.sub(r"\(.*", "", value.explain()), value(nb.Tensor.from_cv_mat(FRAME)).tolist()
     if isinstance(value, nb.PreprocessRuntimeMeta):
         return value, value.boxes_to_original([[1, 2, 3, 4]]).tolist()
     if isinstance(value, nb.TensorConstraint):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pkgutil
+import sys
 from contextlib import ExitStack
 
 from neat_bridge._lazy import private, when_imported
@@ -16,7 +18,10 @@ def register() -> None:
 
     def skip_package(_: object) -> None:
         if skip := private("torch._dynamo.trace_rules:add"):
-            skip("neat_bridge")
+            # The audit's hooks sit inside the user's calls, which must still compile whole.
+            for module in pkgutil.iter_modules(sys.modules["neat_bridge"].__path__):
+                if module.name != "auditing":
+                    skip(f"neat_bridge.{module.name}")
         watching.close()
 
     when_imported(watching, {"torch._dynamo": skip_package})

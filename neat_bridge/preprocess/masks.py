@@ -165,6 +165,9 @@ def _paint(result: Any, mask: Any, meta: PreprocessRuntimeMeta, linear: bool) ->
     height, width = mask.shape[-2:]
     rows = _lookup(meta.original_height, meta.affine_m11, meta.affine_m12, down, height, linear)
     columns = _lookup(meta.original_width, meta.affine_m00, meta.affine_m02, across, width, linear)
+    if not isinstance(mask, np.ndarray) and mask.is_floating_point() and mask.itemsize == 1:
+        # torch promotes no 8-bit float by itself, and 2.8 indexes none.
+        mask = mask.float()
     seen = result[..., rows.seen, columns.seen]
     step = max(1, _BAND // max(1, math.prod(seen.shape[:-2]) * max(width, seen.shape[-1])))
     for top in range(0, seen.shape[-2], step):
@@ -182,6 +185,5 @@ def _blend(before: Any, after: Any, share: Array) -> Any:
     weights: Any = np.array([1 - share, share], "f8" if before.dtype.itemsize > 4 else "f4")
     if not isinstance(before, np.ndarray):
         weights = torch.from_numpy(weights).to(before.device)
-        # torch promotes no 8-bit float by itself.
         before, after = before.to(weights.dtype), after.to(weights.dtype)
     return before * weights[0] + after * weights[1]

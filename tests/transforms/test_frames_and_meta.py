@@ -209,7 +209,8 @@ def test_a_dataloaders_workers_give_the_originals_batches():
     fast(photo(600, 800))
 
     def epoch(transform):
-        return torch.cat(list(DataLoader(Photos(transform), 2, num_workers=1)))
+        loader = DataLoader(Photos(transform), 2, num_workers=1, multiprocessing_context="fork")
+        return torch.cat(list(loader))
 
     assert levels_apart(seeded(epoch, fast)[0], seeded(epoch, original)[0]) <= EXACT
 

@@ -23,6 +23,10 @@ from neat_bridge.transforms.huggingface import config as huggingface_config
 
 IMAGENET = {"image_mean": list(MEAN), "image_std": list(STD)}
 PROCESSORS = ("ViT", "ConvNext", "Bit", "CLIP", "Detr")
+as_in_5_27 = pytest.mark.skipif(
+    tuple(map(int, transformers.__version__.split(".")[:2])) < (5, 27),
+    reason="earlier releases of transformers drop alpha, and leave a grey array grey",
+)
 
 
 def pair(name, **settings):
@@ -83,6 +87,7 @@ def test_detrs_size_rule_holds_for_many_sizes():
 
 
 @pytest.mark.parametrize("mode", MODES)
+@as_in_5_27
 def test_every_pil_mode_is_converted_as_transformers_converts_it(mode):
     fast, original = pair("CLIP", size=32, crop_size=32)
     image = photo(mode=mode)
@@ -93,6 +98,7 @@ def test_every_pil_mode_is_converted_as_transformers_converts_it(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@as_in_5_27
 def test_without_do_convert_rgb_a_mode_is_reproduced_converted_or_refused(mode):
     fast, original = pair("ViT", size=32, **IMAGENET)
     image = photo(mode=mode)
@@ -110,6 +116,7 @@ def test_grey_stays_grey_where_the_processor_keeps_it():
     assert levels_apart(fast(photo(mode="L")), pixel_values(original, photo(mode="L"))[0]) <= EXACT
 
 
+@as_in_5_27
 def test_arrays_tensors_lists_and_batches_are_taken_as_transformers_takes_them():
     fast, original = pair("Bit", size=40, crop_size=33)
     pixels, planes = np.array(photo()), as_tensor(photo())
@@ -256,6 +263,7 @@ def test_results_of_mixed_sizes_are_not_stacked():
 
 
 @pytest.mark.parametrize("mode", ["L", "RGBA"])
+@as_in_5_27
 def test_a_default_mean_has_three_channels_as_the_processors_has(mode):
     fast, original = pair("ViT", size=32)
     original.do_convert_rgb = True

@@ -168,6 +168,8 @@ def for_tensors(*geometry):
 )
 def test_uint8_tensors_are_within_two_levels_of_v2(mode, antialias, levels):
     original = for_tensors(v2.Resize(40, Mode(mode), antialias=antialias), v2.CenterCrop(33))
+    if isinstance(seeded(original, as_tensor(photo()))[0], NotImplementedError):
+        pytest.skip(f"this torch has no {mode} filter")
     fast = from_torchvision(original)
     for size in SIZES:
         pixels = as_tensor(photo(*size))
