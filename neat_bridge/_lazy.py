@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from neat_bridge.conversion.resources import shortage
+from neat_bridge._shortages import shortage
 from neat_bridge.errors import MissingDependencyError
 
 _INSTALL = {

@@ -7,7 +7,7 @@ import os
 import platform
 import sys
 
-from neat_bridge.conversion.resources import naming_shortages
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.pixels.backends import kernel_name
 
 __version__ = "0.1.0"

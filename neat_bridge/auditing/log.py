@@ -9,6 +9,7 @@ from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
+from neat_bridge._shortages import shortage
 from neat_bridge.auditing import advice, page, serial, table
 from neat_bridge.auditing.findings import (
     AuditFinding,
@@ -23,7 +24,6 @@ from neat_bridge.conversion import collector
 from neat_bridge.conversion.collector import ConversionTraceCollector
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
-from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import SourceError
 
 DEFAULT_MAX_ENTRIES = 1000

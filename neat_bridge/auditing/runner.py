@@ -14,8 +14,8 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 from neat_bridge._lazy import private
+from neat_bridge._shortages import shortage
 from neat_bridge.auditing.frames import AUDITOR, owner
-from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeValueError, SourceError
 
 INTERRUPTED = 128 + signal.SIGINT

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from neat_bridge._lazy import require
+from neat_bridge._shortages import shortage
 from neat_bridge.capture import nvdec
 from neat_bridge.capture.reader import Reader, positive
 from neat_bridge.capture.source import Kind, Source
 from neat_bridge.capture.upright import Turn
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import BridgeError, BridgeValueError, ExchangeError
 from neat_bridge.interop import pyav
 from neat_bridge.memory import streams

@@ -17,8 +17,8 @@ import torch
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from neat_bridge._shortages import OutOfDescriptorsError, naming_shortages
 from neat_bridge.capture.loop import Backend, Capture, parse_backend
-from neat_bridge.conversion.resources import OutOfDescriptorsError, naming_shortages
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_int, check_version
 from neat_bridge.tensor import Tensor

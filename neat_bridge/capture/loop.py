@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.capture import nvdec
 from neat_bridge.capture.av_reader import AvReader
 from neat_bridge.capture.opencv_reader import OpenCvReader
 from neat_bridge.capture.prefetcher import Prefetcher
 from neat_bridge.capture.reader import Reader
 from neat_bridge.capture.source import Kind, parse_source
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.parsing import as_finite, as_int

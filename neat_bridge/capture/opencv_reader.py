@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from neat_bridge._lazy import cv2
+from neat_bridge._shortages import shortage
 from neat_bridge.capture.pool import BufferPool
 from neat_bridge.capture.reader import Reader, positive
 from neat_bridge.capture.source import Kind, Source, hide_password, is_utf8
-from neat_bridge.conversion.resources import shortage
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed
 from neat_bridge.ops import imports

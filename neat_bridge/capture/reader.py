@@ -7,9 +7,9 @@ import math
 import threading
 from collections.abc import Iterator
 
+from neat_bridge._shortages import descriptor_shortage, shortage
 from neat_bridge.capture.source import Kind, Source
 from neat_bridge.capture.truncation import missing_bytes
-from neat_bridge.conversion.resources import descriptor_shortage, shortage
 from neat_bridge.errors import BridgeError
 from neat_bridge.memory.placed import Placed
 

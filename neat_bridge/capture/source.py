@@ -9,7 +9,7 @@ import re
 from typing import Any, NamedTuple
 
 from neat_bridge._lazy import is_instance
-from neat_bridge.conversion.resources import descriptor_shortage
+from neat_bridge._shortages import descriptor_shortage
 from neat_bridge.errors import BridgeError, BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_int
 

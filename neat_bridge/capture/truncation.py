@@ -10,7 +10,7 @@ import os
 import struct
 from typing import BinaryIO
 
-from neat_bridge.conversion.resources import shortage
+from neat_bridge._shortages import shortage
 
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 

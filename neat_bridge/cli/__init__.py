@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.cli import audit, info, run
 from neat_bridge.cli.terminal import FAILED, INTERRUPTED, PIPE_CLOSED, say
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.environment import __version__
 from neat_bridge.errors import BridgeError
 

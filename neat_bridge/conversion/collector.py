@@ -7,10 +7,10 @@ import threading
 from collections import deque
 from pathlib import Path
 
+from neat_bridge._shortages import shortage
 from neat_bridge.conversion import report, serial
 from neat_bridge.conversion.kinds import ConversionTrace
 from neat_bridge.conversion.report import Snapshot, Totals
-from neat_bridge.conversion.resources import shortage
 from neat_bridge.errors import SourceError
 from neat_bridge.metadata.parsing import as_instance, as_int
 

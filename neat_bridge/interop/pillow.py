@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from neat_bridge._lazy import LazyModule, is_instance
-from neat_bridge.conversion.resources import shortage
+from neat_bridge._shortages import shortage
 from neat_bridge.errors import BridgeTypeError, ExchangeError, SourceError
 from neat_bridge.interop import capsules
 from neat_bridge.interop.raw_video import RawFormat, describe_frame

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from neat_bridge._lazy import private, torch
-from neat_bridge.conversion.resources import OutOfDescriptorsError, shortage
+from neat_bridge._shortages import OutOfDescriptorsError, shortage
 from neat_bridge.errors import BridgeError, DeviceError, ExchangeError, OutOfMemoryError
 from neat_bridge.memory import streams
 from neat_bridge.memory.mapping import MapMode

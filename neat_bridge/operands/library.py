@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from neat_bridge.conversion.resources import shortage
+from neat_bridge._shortages import shortage
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.operands import declaration
 from neat_bridge.operands.arguments import Argument

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.interop import gstreamer, pillow, pyav
 from neat_bridge.memory.owner import Array
 from neat_bridge.memory.placed import Placed, allocate

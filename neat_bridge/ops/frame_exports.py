@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from neat_bridge._lazy import require
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.interop import pillow, pyav
 from neat_bridge.memory.placed import Placed
 from neat_bridge.metadata.description import Description

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from neat_bridge._lazy import is_instance
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.conversion.gate import approve, convert, pass_view
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import (
     BridgeTypeError,
     BridgeValueError,

@@ -7,9 +7,9 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from neat_bridge._lazy import require
+from neat_bridge._shortages import naming_shortages
 from neat_bridge.conversion.gate import convert
 from neat_bridge.conversion.kinds import ConversionKind
-from neat_bridge.conversion.resources import naming_shortages
 from neat_bridge.errors import BridgeValueError
 from neat_bridge.memory.devices import resolve_device
 from neat_bridge.memory.host import make_cpu_external_storage

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from neat_bridge.conversion.resources import shortage
+from neat_bridge._shortages import shortage
 from neat_bridge.errors import BridgeTypeError, BridgeValueError, SourceError
 from neat_bridge.metadata.parsing import as_finite, as_int
 from neat_bridge.preprocess.arguments import as_per_channel, as_side

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neat_bridge._lazy import cv2, require
+from neat_bridge._shortages import naming_shortages, shortage
 from neat_bridge.capture.loop import Capture, parse_backend
-from neat_bridge.conversion.resources import naming_shortages, shortage
 from neat_bridge.errors import SourceError
 from neat_bridge.samples import clip_path
 from neat_bridge.tensor import Tensor
