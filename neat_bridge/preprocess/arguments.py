@@ -97,9 +97,9 @@ def as_boxes(value: Any, height: int, width: int) -> list[Box]:
 
 
 def _outward(box: Sequence[float], height: int, width: int) -> Box:
-    x1, y1, x2, y2 = (
-        min(max(at, 0), side) for at, side in zip(box, (width, height) * 2, strict=True)
-    )
+    x1, y1, x2, y2 = box
+    x1, x2 = min(max(x1, 0), width), min(max(x2, 0), width)
+    y1, y2 = min(max(y1, 0), height), min(max(y2, 0), height)
     left, top, right, bottom = math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)
     return (left, top, right, bottom) if x1 < x2 and y1 < y2 else (left, top, left, top)
 

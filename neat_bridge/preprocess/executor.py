@@ -72,6 +72,8 @@ def run(
         images.append(frame.image or frame.read())
     with traced:
         _fill(pixels, images, passes, settings, levels)
+        # This ends a mapping, which may be when a device takes the values.
+        del pixels
     if steps:
         result = stepwise.run(result, steps)
     if out is not None:

@@ -202,7 +202,10 @@ def describe_batch(passes: Sequence[Pass], like: Pass) -> Description:
     """Describe the results of `passes`, stacked. Each must have the shape of `like`'s."""
     item = like.desc
     for index, each in enumerate(passes):
-        if (each.desc.shape, each.desc.device) != (item.shape, item.device):
+        if each.desc is not item and (each.desc.shape, each.desc.device) != (
+            item.shape,
+            item.device,
+        ):
             raise BridgeValueError(
                 f"Item {index} of the batch would be {each.desc}, and item 0 {item}. Use frames on "
                 "one device, and a resize with one size of result, such as Stretch."

@@ -118,3 +118,23 @@ def test_the_copy_is_queued_from_pinned_memory_on_the_current_stream():
         assert not stream.query()
     stream.synchronize()
     assert distance(values(x), imagenet()(FRAME)) <= 0.7 * LEVEL
+
+
+@pytest.mark.parametrize("settings", [{"device": "cpu"}, {"tess": (3, 8, 8)}])
+def test_a_device_that_writes_back_at_unmap_has_done_so_before_the_next_step(settings):
+    class Board:
+        def allocate(self, size_bytes, device):
+            memory = bytearray(size_bytes)
+
+            def map_fn(mode):
+                window = bytearray(memory)
+                return nb.Mapping(window, unmap=lambda: memory.__setitem__(slice(None), window))
+
+            return nb.TensorBuffer("device_handle", device, size_bytes, map_fn=map_fn)
+
+    earlier = nb.bind_device("sima_mla", Board())
+    try:
+        x = imagenet(**settings)(nb.Tensor.from_numpy(FRAME).mla())
+    finally:
+        nb.bind_device("sima_mla", earlier)
+    assert distance(values(x), values(imagenet(**settings)(FRAME))) == 0
