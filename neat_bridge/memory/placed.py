@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -110,7 +109,7 @@ class Placed:
         if isinstance(self.storage, TorchBuffer):
             return self.storage.tensor(self.desc, write)
         array = self.array(write=write)
-        view = _from_numpy()(array if write else force_writable(array))
+        view = torch.from_numpy(array if write else force_writable(array))
         return view if self.desc.dtype.in_numpy else view.view(self.desc.dtype.torch)
 
     def address(self, *, write: bool = False) -> int:
@@ -146,11 +145,6 @@ class Placed:
                     "Describe what the storage holds."
                 )
         return self
-
-
-@functools.cache
-def _from_numpy() -> Any:
-    return torch.from_numpy
 
 
 def allocate(desc: Description) -> Placed:
