@@ -142,7 +142,7 @@ def view(image: Any) -> Placed | None:
     pitch = rows[1] - first if height > 1 else 4 * width
     if pitch < 4 * width:
         return None
-    if bytes(rows) != np.arange(first, first + pitch * height, pitch, np.intp).tobytes():
+    if bytes(rows) != np.arange(first, first + pitch * height, pitch, dtype=np.intp).tobytes():
         return None
     desc = describe_frame(_RGB, (height, width), (pitch,), (0,), False, "")
     return Placed(_ImageBuffer(image, first, pitch * (height - 1) + 4 * width), desc)
