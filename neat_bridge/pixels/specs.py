@@ -40,6 +40,10 @@ class Filter(enum.IntEnum):
     TORCH_NEAREST = 10
 
 
+# These read at most two samples along each axis, however much the picture shrinks.
+BLENDS = (Filter.CV_NEAREST, Filter.PIL_NEAREST, Filter.TORCH_NEAREST, Filter.CV_LINEAR)
+
+
 class Axis(NamedTuple):
     """Where the samples of one axis come from and go to.
 

@@ -15,7 +15,7 @@ from neat_bridge.metadata.device import Device
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.ops.copying import upload
 from neat_bridge.pixels import cuda
-from neat_bridge.pixels.specs import Filter
+from neat_bridge.pixels.specs import BLENDS, Filter
 from neat_bridge.preprocess.plan import Pass
 from neat_bridge.preprocess.sources.frame import OPERATION, Frame, Load
 
@@ -25,7 +25,6 @@ _PER_BYTE_STAGED, _PER_BYTE_SENT = 0.1, 0.03
 _PER_PIXEL_WRITTEN, _PER_PIXEL_FILTERED = 1.3, 1.1
 # The CPU takes wider samples through the PyTorch fallback.
 _WIDE_SLOWDOWN = 20
-_FEW_TAPS = (Filter.CV_NEAREST, Filter.PIL_NEAREST, Filter.TORCH_NEAREST, Filter.CV_LINEAR)
 
 
 def is_faster(frames: Sequence[Frame], passes: Sequence[Pass], device: Device) -> bool:
@@ -52,7 +51,7 @@ def uploaded(frame: Frame, device: Device) -> Frame:
 def _resizing_time(each: Pass) -> float:
     rows, columns, rule = each.geometry[:3]
     time = rows.count * columns.count * _PER_PIXEL_WRITTEN
-    if rule not in _FEW_TAPS and time:
+    if rule not in BLENDS and time:
         share = rows.count * columns.count / (rows.resized * columns.resized)
         time += rows.length * columns.length * share * _PER_PIXEL_FILTERED
     if each.form.dtype is not TensorDType.UInt8:

@@ -13,7 +13,7 @@ import numpy as np
 from neat_bridge.metadata.dtype import TensorDType
 from neat_bridge.metadata.formats import ASSUMED_COLOR_SPACE, PixelFormat, parse_color_space
 from neat_bridge.pixels import matrices
-from neat_bridge.pixels.specs import Filter, Job, Levels
+from neat_bridge.pixels.specs import BLENDS, Filter, Job, Levels
 
 THREADS = 256
 # Every driver takes 4 kB of arguments.
@@ -48,7 +48,6 @@ PLACEMENT = struct.Struct("=Q14i")
 
 # The (width, height) of a block's part of the output.
 _BLEND_TILE, _WINDOW_TILE = (32, 32), (16, 16)
-_BLENDS = (Filter.CV_NEAREST, Filter.PIL_NEAREST, Filter.TORCH_NEAREST, Filter.CV_LINEAR)
 
 # The steps of (Y, U, V) or of one plane that usual frames have, and that variants are compiled for.
 _STEPS = {1: (1, 0), 3: (3, 0), 4: (4, 0), (1, 1, 1): (1, 1), (1, 2, 2): (1, 2), (2, 4, 4): (2, 4)}
@@ -69,7 +68,7 @@ class Variant(NamedTuple):
     @property
     def tile(self) -> tuple[int, int]:
         """The width and height of one block's part of the output."""
-        return _BLEND_TILE if self.filter in _BLENDS else _WINDOW_TILE
+        return _BLEND_TILE if self.filter in BLENDS else _WINDOW_TILE
 
     def in_cpp(self) -> str:
         """Return the C++ type."""
